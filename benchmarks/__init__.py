@@ -1,0 +1,1 @@
+"""Timings beside the peers, and the papers' figures. See docs/benchmarks.md."""

@@ -1,0 +1,18 @@
+"""Sparse equations and Koopman spectra from time series, in JAX."""
+
+import jax
+
+# Ranks are cut near 1e-8 and coefficients span many decades: float32 cannot do either.
+jax.config.update("jax_enable_x64", True)
+
+from . import features, sparse, systems  # noqa: E402
+from .core import Flow, Map, Trajectory  # noqa: E402
+
+__all__ = [
+    "Flow",
+    "Map",
+    "Trajectory",
+    "features",
+    "sparse",
+    "systems",
+]

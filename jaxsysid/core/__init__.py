@@ -1,0 +1,31 @@
+"""What every other package shares: data, systems, statuses and linear algebra."""
+
+from ._checks import as_count, as_inexact, require_memory, require_x64
+from ._linalg import safe_norm, triangularise
+from ._progress import progress
+from ._records import Records, read_records
+from ._status import Status
+from ._system import Flow, Map
+from ._tracing import is_traced, namespace
+from ._trajectory import Trajectory, default_names
+from ._trigonometry import cos_sin
+
+__all__ = [
+    "Flow",
+    "Map",
+    "Records",
+    "Status",
+    "Trajectory",
+    "as_count",
+    "as_inexact",
+    "cos_sin",
+    "default_names",
+    "is_traced",
+    "namespace",
+    "progress",
+    "read_records",
+    "require_memory",
+    "require_x64",
+    "safe_norm",
+    "triangularise",
+]

@@ -1,0 +1,21 @@
+"""Telling concrete values from those inside a JAX transform."""
+
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any leaf belongs to `jit`, `vmap` or `grad`, and so cannot be read.
+
+    Ask this of a stage's output: under `jit`, concrete inputs give traced outputs.
+    """
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def namespace(*trees: Any) -> Any:
+    """`jax.numpy` for traced values, else NumPy, whose small steps compile nothing."""
+    return jnp if is_traced(*trees) else np

@@ -1,0 +1,61 @@
+"""A time series with its times and names."""
+
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, ArrayLike, Bool, Num, Real
+
+from ._tracing import namespace
+
+
+def default_names(count: int, prefix: str = "x") -> tuple[str, ...]:
+    """`x0, x1, ...`, for variables that nobody named."""
+    return tuple(f"{prefix}{index}" for index in range(count))
+
+
+class Trajectory(eqx.Module):
+    """States `xs` at times `ts`. Under `vmap` every array gains the batch's axes.
+
+    Attributes:
+        ts: The times.
+        xs: One state a time. NaN marks a missing value.
+        names: One name for each value in a state.
+        ok: False if the simulation that made it stopped early.
+        t_end: The last time reached; `xs` is NaN after it.
+    """
+
+    ts: Real[Array, "*batch time"]
+    xs: Num[Array, "*batch time ..."]
+    names: tuple[str, ...] = eqx.field(static=True)
+    ok: Bool[Array, "*batch"]
+    t_end: Real[Array, "*batch"]
+
+    def __init__(
+        self,
+        ts: ArrayLike,
+        xs: ArrayLike,
+        names: Sequence[str] | None = None,
+        ok: ArrayLike = True,
+        t_end: ArrayLike | None = None,
+    ) -> None:
+        self.ts, self.xs = (
+            value if eqx.is_array(value) else namespace(value).asarray(value)
+            for value in (ts, xs)
+        )  # pyright: ignore[reportAttributeAccessIssue]
+        axes = self.ts.ndim
+        if not self.ts.size or not axes or self.xs.shape[:axes] != self.ts.shape:
+            raise ValueError(
+                f"A trajectory needs one state a time, but `ts` has shape "
+                f"{self.ts.shape} and `xs` has shape {self.xs.shape}. Put time on the "
+                "first axis of `xs`."
+            )
+        size = math.prod(self.xs.shape[axes:])
+        self.names = default_names(size) if names is None else tuple(names)
+        if len(self.names) != size:
+            raise ValueError(
+                f"`names` has {len(self.names)} entries but a state has {size} values."
+            )
+        self.ok = ok if eqx.is_array(ok) else np.asarray(ok)  # pyright: ignore[reportAttributeAccessIssue]
+        self.t_end = self.ts[..., -1] if t_end is None else t_end  # pyright: ignore[reportAttributeAccessIssue]
