@@ -27,7 +27,7 @@ class Trajectory(eqx.Module):
     """
 
     ts: Real[Array, "*batch time"]
-    xs: Num[Array, "*batch time ..."]
+    xs: Num[Array, "..."]
     names: tuple[str, ...] = eqx.field(static=True)
     ok: Bool[Array, "*batch"]
     t_end: Real[Array, "*batch"]
