@@ -7,12 +7,14 @@ jax.config.update("jax_enable_x64", True)
 
 from . import features, sparse, systems  # noqa: E402
 from .core import Flow, Map, Trajectory  # noqa: E402
+from .systems import simulate  # noqa: E402
 
 __all__ = [
     "Flow",
     "Map",
     "Trajectory",
     "features",
+    "simulate",
     "sparse",
     "systems",
 ]
