@@ -1,0 +1,22 @@
+"""Libraries: the functions of a state that equations and spectra are built from."""
+
+from ._basis import Basis, Group
+from ._custom import Custom
+from ._library import Library
+from ._powers import Constant, Polynomial, PowerSeries, Time
+from ._terms import Factor
+from ._waves import Fourier, PhasePairs
+
+__all__ = [
+    "Basis",
+    "Constant",
+    "Custom",
+    "Factor",
+    "Fourier",
+    "Group",
+    "Library",
+    "PhasePairs",
+    "Polynomial",
+    "PowerSeries",
+    "Time",
+]
