@@ -1,0 +1,108 @@
+"""Equations as text, as LaTeX and as SymPy expressions. No text is ever parsed."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ..features import Basis, Factor
+
+_GREEK = frozenset(
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho "
+    "sigma tau phi chi psi omega".split()
+)
+_ESCAPES = {character: "\\" + character for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+}
+
+
+def as_text(row: Iterable[complex], basis: Basis, digits: int) -> str:
+    """The right-hand side with coefficients `row`, such as `-10 x + 10 y`."""
+    return _join(row, basis.terms, lambda value: f"{value:.{digits}g}", " ")
+
+
+def as_latex(row: Iterable[complex], basis: Basis, digits: int) -> str:
+    """The right-hand side with coefficients `row`, for a mathematics environment."""
+
+    def number(value: complex) -> str:
+        if isinstance(value, complex):
+            sign = "-" if value.imag < 0 else "+"
+            return f"{number(value.real)} {sign} {number(abs(value.imag))}i"
+        mantissa, _, exponent = f"{value:.{digits}g}".partition("e")
+        return mantissa + (rf" \cdot 10^{{{int(exponent)}}}" if exponent else "")
+
+    terms = [
+        r"\,".join(_latex_factor(factor, basis) for factor in term) or "1"
+        for term in basis.factors
+    ]
+    return _join(row, terms, number, r"\,")
+
+
+def latex_name(name: str) -> str:
+    """A variable's name: a letter in italics, and anything else as upright text."""
+    stem = name.rstrip("'")
+    letters = stem.rstrip("0123456789")
+    if letters in _GREEK or (len(letters) == 1 and letters.isalpha()):
+        index = stem[len(letters) :]
+        symbol = "\\" * (letters in _GREEK) + letters + f"_{{{index}}}" * bool(index)
+    else:
+        symbol = _upright(stem)
+    return symbol + name[len(stem) :]
+
+
+def as_sympy(row: Iterable[complex], basis: Basis) -> Any:
+    """The right-hand side as an expression. A custom term is a symbol of its name."""
+    import sympy
+
+    def expression(factor: Factor) -> Any:
+        if factor.kind == "custom":
+            return sympy.Symbol(factor.label) ** factor.power
+        first, *rest = (sympy.Symbol(basis.variables.name(i)) for i in factor.variables)
+        if factor.kind == "variable":
+            return first**factor.power
+        wave = sympy.sin if factor.kind == "sin" else sympy.cos
+        return wave(factor.harmonic * (first - sum(rest))) ** factor.power
+
+    def number(value: complex) -> Any:
+        return sympy.Float(value.real) + sympy.I * sympy.Float(value.imag)
+
+    pairs = zip(row, basis.factors, strict=True)
+    return sympy.Add(
+        *(number(c) * math.prod(map(expression, term)) for c, term in pairs if c != 0)
+    )
+
+
+def _join(
+    row: Iterable[complex],
+    terms: Iterable[str],
+    number: Callable[[complex], str],
+    space: str,
+) -> str:
+    text = ""
+    for value, term in zip(row, terms, strict=True):
+        if value == 0:
+            continue
+        negative = not value.imag and value.real < 0
+        size = f"({number(value)})" if value.imag else number(abs(value.real))
+        product = size if term == "1" else term if size == "1" else size + space + term
+        text += (" - " if negative else " + ") if text else "-" * negative
+        text += product
+    return text or "0"
+
+
+def _upright(text: str) -> str:
+    return rf"\text{{{''.join(_ESCAPES.get(c, c) for c in text)}}}"
+
+
+def _latex_factor(factor: Factor, basis: Basis) -> str:
+    power = f"^{{{factor.power}}}" * (factor.power > 1)
+    if factor.kind == "custom":
+        return rf"\left({_upright(factor.label)}\right){power}"
+    names = " - ".join(latex_name(basis.variables.name(i)) for i in factor.variables)
+    if factor.kind == "variable":
+        return f"{{{names}}}{power}" if power else names
+    multiple = f"{factor.harmonic}" * (factor.harmonic > 1)
+    return rf"\{factor.kind}{power}({multiple}{names})"
