@@ -1,0 +1,145 @@
+"""Checking the solvers' arguments, and gathering their results target by target."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from ..core import Status, as_inexact, is_traced, require_memory, require_x64
+from ._problem import Penalty
+from ._solution import Solution
+
+Failures = dict[str, Array]
+
+
+class Checked(NamedTuple):
+    """A solution, and the part of its status that is the caller's mistake."""
+
+    solution: Solution
+    arguments: Status
+
+    def unwrap(self) -> Solution:
+        """The solution, after raising for bad arguments where they are concrete."""
+        self.arguments.throw()
+        return self.solution
+
+
+def read_regression(G: Any, y: Any, *, real: bool) -> tuple[Array, Array]:
+    """`G` as `(row, term)` and `y` as `(row,)` or `(row, target)`."""
+    require_x64()
+    shape = getattr(G, "shape", ())
+    if len(shape) == 2:
+        require_memory(
+            8 * (4 * shape[0] * shape[1] + 4 * min(shape) ** 2),
+            f"A regression on `G` of shape {shape}",
+            "Use fewer terms or fewer rows.",
+        )
+    read = _read_real if real else _read
+    G, y = read(G, "G"), read(y, "y")
+    if G.ndim != 2 or not G.size:
+        raise ValueError(
+            f"`G` must be a matrix (row, term) that is not empty, but has shape "
+            f"{G.shape}. For a batch of matrices, use `jax.vmap`."
+        )
+    if y.ndim not in (1, 2) or len(y) != len(G) or not y.size:
+        raise ValueError(
+            f"`y` must have shape ({len(G)},) or ({len(G)}, target), one row for each "
+            f"row of `G`, but has shape {y.shape}."
+        )
+    return G, y
+
+
+def read_per_target(value: Any, argument: str, y: Array) -> Array:
+    """A number, or one for each target."""
+    return _read_shaped(value, argument, {(), y.shape[1:]}, "target")
+
+
+def read_per_term(value: Any, argument: str, G: Array, y: Array) -> Array:
+    """A number, one for each term, or one for each coefficient."""
+    shapes = {(), G.shape[1:], G.shape[1:] + y.shape[1:]}
+    return _read_shaped(value, argument, shapes, "term")
+
+
+def read_penalty(weights: Any, lower: Any, upper: Any, G: Array, y: Array) -> Penalty:
+    """The options that `lasso`, `lasso_cv` and `basis_pursuit` share."""
+    return Penalty(
+        read_per_term(1.0 if weights is None else weights, "weights", G, y),
+        read_per_term(-np.inf if lower is None else lower, "lower", G, y),
+        read_per_term(np.inf if upper is None else upper, "upper", G, y),
+    )
+
+
+def _read(value: Any, argument: str) -> Array:
+    if isinstance(value, jax.Array) and value.dtype in (np.float64, np.complex128):
+        return value  # it stays on its device
+    if isinstance(value, list | tuple) and is_traced(value):
+        value = jnp.asarray(value)
+    return as_inexact(value, argument)
+
+
+def _read_real(value: Any, argument: str) -> Array:
+    array = _read(value, argument)
+    if array.dtype.kind == "c":
+        raise TypeError(
+            f"`{argument}` must be real. Of the sparse solvers only `stlsq` takes a "
+            "complex `G` and `y`; for the others, stack real and imaginary parts."
+        )
+    return array
+
+
+def _read_shaped(value: Any, argument: str, shapes: set, each: str) -> Array:
+    array = _read_real(value, argument)
+    if array.shape not in shapes:
+        raise ValueError(
+            f"`{argument}` must be a number or have a value for each {each}, with shape "
+            f"{' or '.join(map(str, sorted(shapes)))}, but has shape {array.shape}."
+        )
+    return array
+
+
+def failures_of(
+    G: Array, y: Array, penalty: Penalty | None, **sizes: Array
+) -> Failures:
+    """What is wrong with the arguments' values. `sizes` must not be negative."""
+    failures = {
+        f"`{name}` holds NaN or infinity, or a value too large to square. Drop or "
+        "rescale those rows.": ~jnp.isfinite(jnp.sum(jnp.abs(value) ** 2, axis=0)).all()
+        for name, value in (("G", G), ("y", y))
+    }
+    if penalty is not None:
+        sizes["weights"] = penalty.weights
+        lower, upper = (spread(bound, G, y) for bound in penalty[1:])
+        valid = (lower <= upper) & (lower < jnp.inf) & (upper > -jnp.inf)
+        failures["`lower` and `upper` leave a term no finite value."] = ~valid.all()
+    for name, size in sizes.items():
+        valid = (size >= 0) & (size < jnp.inf)
+        failures[f"`{name}` must be finite and not negative."] = ~valid.all()
+    return failures
+
+
+def spread(per_term: Array, G: Array, y: Array) -> Array:
+    """A value of `read_per_term`, as `(target, term)`."""
+    return jnp.broadcast_to(per_term.T, (y.size // len(y), G.shape[1]))
+
+
+def each_target(
+    solve: Callable[..., tuple[Solution, Failures]],
+    y: Array,
+    options: Any,
+    mistakes: Failures,
+) -> Checked:
+    """`solve(target, options)` for each column of `y` and each row of the `options`."""
+    solution, failures = jax.vmap(solve, (1, 0))(y.reshape(len(y), -1), options)
+    failures = {reason: flags.any() for reason, flags in failures.items()}
+    arguments = Status.of(mistakes)
+    coefficients = jnp.where(arguments.ok, solution.coefficients.T, jnp.nan)
+    gap, steps, alpha = jax.tree.map(
+        lambda values: values.reshape(y.shape[1:]),
+        (solution.gap, solution.steps, solution.alpha),
+    )
+    coefficients = coefficients.reshape(-1, *y.shape[1:])
+    status = Status.of(mistakes | failures)
+    return Checked(Solution(coefficients, gap, steps, status, alpha), arguments)

@@ -1,0 +1,106 @@
+"""Held-out errors along the LASSO's path, which pivots follow exactly."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..core import triangularise
+from ._basis import Basis
+from ._pivoting import OPTIMAL, Active, activate, pivot
+from ._problem import Problem, Scalar, column_scales
+from ._reduction import compress, is_tall
+from ._transforms import search
+
+# Shares of the largest alpha, in stages: three fine decades, then nine coarse ones.
+_SHARES = np.r_[np.logspace(0, -3, 100), np.logspace(-3.1, -12, 90)].reshape(-1, 10)
+_FINE_STAGES = 10
+_RISE = 1.05
+
+
+class _Fold(NamedTuple):
+    """A training problem, and held-out rows `[G y]`, both with scaled columns."""
+
+    problem: Problem
+    rows: Scalar
+    held_out: Float[Array, "row column"]
+
+
+def best_share(problem: Problem, largest: Scalar, folds: int) -> tuple[Scalar, Array]:
+    """The best alpha as a share of `largest`, and whether the paths converged."""
+    alphas = jnp.where(largest > 0, largest, 1.0) * _SHARES
+    index, followed = search(functools.partial(_best, folds=folds))(problem, alphas)
+    return jnp.asarray(_SHARES.ravel())[index], followed
+
+
+def best_alpha(problem: Problem, alphas: Array, folds: int) -> tuple[Scalar, Array]:
+    """The best of `alphas`, and whether the paths converged."""
+    alphas = jnp.sort(alphas, descending=True)
+    index, followed = search(functools.partial(_best, folds=folds))(
+        problem, alphas[None]
+    )
+    return alphas[index], followed
+
+
+def _best(
+    problem: Problem, alphas: Float[Array, "stage alpha"], folds: int
+) -> tuple[Array, Array]:
+    parts = _split(problem, folds)
+
+    def goes_on(carry: tuple) -> Array:
+        _, errors, followed, stage = carry
+        level = errors[stage - 1, -1] <= _RISE * errors.min()
+        return followed & (stage < len(alphas)) & ((stage < _FINE_STAGES) | level)
+
+    def one_stage(carry: tuple) -> tuple:
+        states, errors, _, stage = carry
+        states, (found, followed) = jax.lax.map(
+            lambda pair: _follow(*pair, alphas[stage]), (parts, states)
+        )
+        return states, errors.at[stage].set(found.sum(0)), followed.all(), stage + 1
+
+    start = (jax.vmap(_start)(parts), jnp.full(alphas.shape, jnp.inf), True, 0)
+    _, errors, followed, _ = jax.lax.while_loop(goes_on, one_stage, start)
+    return jnp.argmin(errors), followed
+
+
+def _split(problem: Problem, folds: int) -> _Fold:
+    """All the folds, stacked. Rows of zeros make their shapes equal."""
+    rows = len(problem.G)
+    sizes = rows // folds + (np.arange(folds) < rows % folds)
+    offsets = np.arange(sizes[0])[None]
+    index = (np.cumsum(sizes) - sizes)[:, None] + offsets
+    index = np.where(offsets < sizes[:, None], index, rows)
+    table = jnp.column_stack([problem.G, problem.y])
+    blocks = table.at[index].get(mode="fill", fill_value=0)
+    if is_tall(blocks[0]):
+        blocks = jax.lax.map(triangularise, blocks)
+
+    def one(fold: Array) -> _Fold:
+        rest = blocks[(fold + np.arange(1, folds)) % folds].reshape(-1, table.shape[1])
+        training = compress(problem._replace(G=rest[:, :-1], y=rest[:, -1]))
+        scale, size = column_scales(training.G), jnp.asarray(sizes, float)[fold]
+        held_out = blocks[fold] / (jnp.append(scale, 1.0) * jnp.sqrt(size))[None]
+        return _Fold(training.rescale(scale), rows - size, held_out)
+
+    return jax.lax.map(one, jnp.arange(folds))
+
+
+def _start(fold: _Fold) -> Active:
+    rows, terms = fold.problem.G.shape
+    basis = Basis.empty(rows, terms)
+    return activate(fold.problem, basis, jnp.zeros(terms), jnp.zeros(rows))
+
+
+def _follow(fold: _Fold, state: Active, alphas: Array) -> tuple[Active, tuple]:
+    """The last state, and for each alpha its mean squared error and its success."""
+
+    def one(state: Active, alpha: Scalar) -> tuple[Active, tuple]:
+        state, a, outcome, _ = pivot(fold.problem, state, fold.rows * alpha)
+        residual = fold.held_out @ jnp.append(state.basis.scatter(a, state.held), -1.0)
+        return state, (residual @ residual, outcome == OPTIMAL)
+
+    return jax.lax.scan(one, state, alphas)

@@ -1,0 +1,107 @@
+"""The shared solver: proximal gradient, then pivots, until a certificate holds."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from ._basis import Basis, Slots
+from ._pivoting import UNBOUNDED, Active, activate, pivot
+from ._problem import ROUNDING, Problem, Rows, Scalar, Terms, column_scales, norm
+from ._proximal import descend
+
+_TOLERANCE = 1e-9  # on the duality gap and on the constraint, both relative
+_ATTEMPTS = 4
+
+
+class Result(NamedTuple):
+    """Coefficients and a dual point, with what they certify."""
+
+    a: Terms
+    u: Rows
+    gap: Scalar
+    certified: Array
+    infeasible: Array
+    steps: Array
+    condition: Scalar
+
+    @classmethod
+    def guess(cls, a: Terms, rows: int) -> Self:
+        """Coefficients that nothing certifies yet."""
+        zero, no = jnp.zeros(()), jnp.array(False)
+        return cls(a, jnp.zeros(rows), zero, no, no, jnp.array(0), zero)
+
+
+def solve(problem: Problem, a: Terms) -> Result:
+    """Solve from the guess `a`."""
+    scale = column_scales(problem.G)
+    problem = problem.rescale(scale)
+    a, u, steps = descend(problem, a * scale)
+
+    def unfinished(carry: tuple[Result, Array]) -> Array:
+        result, attempt = carry
+        return ~result.certified & ~result.infeasible & (attempt < _ATTEMPTS)
+
+    def attempt(carry: tuple[Result, Array]) -> tuple[Result, Array]:
+        # Later attempts clear the rounding that updates have left in the basis.
+        last, attempt = carry
+        return _finish(problem, last, jnp.where(attempt == 0, 1e5, 1e13)), attempt + 1
+
+    start = Result.guess(a, len(u))._replace(u=u, steps=steps)
+    result, _ = jax.lax.while_loop(unfinished, attempt, (start, 0))
+    return result._replace(a=result.a / scale)
+
+
+def _finish(problem: Problem, last: Result, condition: Scalar) -> Result:
+    priority = jnp.where(problem.penalty.is_free(last.a), jnp.abs(last.a), 0.0)
+    basis = Basis.of(problem.G, priority, condition)
+    state = activate(problem, basis, last.a, last.u)
+    state, a, outcome, steps = pivot(problem, state, jnp.ones(()))
+    a, u = _polish(problem, state, a)
+    gap, certified = certify(problem, a, u, 1.0)
+    infeasible = (outcome == UNBOUNDED) & ~certified
+    condition = jnp.linalg.norm(state.basis.T)
+    return Result(a, u, gap, certified, infeasible, last.steps + steps, condition)
+
+
+def _polish(problem: Problem, state: Active, a: Slots) -> tuple[Terms, Rows]:
+    """A step of iterative refinement, then exact levels for terms that round to one."""
+    (G, y, penalty, noise), basis = problem, state.basis
+    u = state.u + (basis.gather(state.goal - state.u @ G) @ basis.T) @ basis.Q
+    residual = y - G @ basis.scatter(a, state.held)
+    strength = 1.0 if noise is None else jnp.where(norm(u) > 0, noise / norm(u), 0.0)
+    a = a + basis.T @ (basis.Q @ (residual - strength * u))
+    error = ROUNDING * (norm(y) + norm(a)) * jnp.linalg.norm(basis.T, axis=1)
+    least, most = penalty.take(basis.terms).coefficients(basis.gather(state.goal))
+    a = jnp.where(jnp.abs(a) < error, 0.0, a)
+    a = jnp.where(a < least + error, least, jnp.where(a > most - error, most, a))
+    return basis.scatter(a, state.held), u
+
+
+def certify(
+    problem: Problem, a: Terms, u: Rows, scale: Terms | float
+) -> tuple[Scalar, Array]:
+    """The duality gap, and whether it proves `a` optimal to the tolerance.
+
+    The gap is summed from parts that are each positive, so nothing cancels. `scale`
+    holds the columns' norms, which set the rounding of each correlation.
+    """
+    G, y, penalty, noise = problem
+    residual = y - G @ a
+    rounding = 4 * ROUNDING * (norm(y) + norm(scale * a))
+    shrink, c = penalty.make_feasible(u @ G, 4 * ROUNDING * norm(u) * scale)
+    u = shrink * u
+    best = jnp.clip(a, *penalty.coefficients(c))
+    gap = jnp.sum(penalty.weights * (jnp.abs(a) - jnp.abs(best)) - c * (a - best))
+    objective = penalty.weights @ jnp.abs(a)
+    if noise is None:
+        gap += norm(residual - u) ** 2 / 2
+        objective += residual @ residual / 2
+        feasible = True
+    else:
+        gap += jnp.abs(noise * norm(u) - u @ residual)
+        slack = jnp.minimum(rounding, _TOLERANCE * norm(y)) + _TOLERANCE * noise
+        feasible = norm(residual) <= noise + slack
+    floor = rounding * (norm(u) + (rounding if noise is None else 0))
+    return gap, feasible & (gap <= _TOLERANCE * objective + floor) & (gap < jnp.inf)
