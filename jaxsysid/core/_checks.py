@@ -36,7 +36,7 @@ def as_count(value: Any, argument: str, minimum: int = 0) -> int:
         count = operator.index(value)
     except TypeError:
         raise TypeError(
-            f"`{argument}` sets a size, so it must be a concrete integer, not {value!r}."
+            f"`{argument}` sets a size, so must be a concrete integer, not {value!r}."
         ) from None
     if count < minimum:
         raise ValueError(f"`{argument}` must be at least {minimum}, not {count}.")

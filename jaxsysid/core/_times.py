@@ -16,9 +16,9 @@ def read_times(t: Any, sources: Sequence[Source], ordered: bool) -> list[Any] | 
         if any(source.times is None for source in sources):
             return None
         given = [source.times for source in sources]
-    elif isinstance(t, list | tuple) and len(t) == len(sources):
-        given = list(t)
-    elif len(sources) > 1 and getattr(t, "shape", ())[:-1] == (len(sources),):
+    elif (isinstance(t, list | tuple) and len(t) == len(sources)) or (
+        len(sources) > 1 and getattr(t, "shape", ())[:-1] == (len(sources),)
+    ):
         given = list(t)
     else:
         given = [t] * len(sources)

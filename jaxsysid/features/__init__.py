@@ -1,6 +1,6 @@
 """Libraries: the functions of a state that equations and spectra are built from."""
 
-from ._basis import Basis, Group
+from ._basis import Basis, Group, Points
 from ._custom import Custom
 from ._library import Library
 from ._powers import Constant, Polynomial, PowerSeries, Time
@@ -16,6 +16,7 @@ __all__ = [
     "Group",
     "Library",
     "PhasePairs",
+    "Points",
     "Polynomial",
     "PowerSeries",
     "Time",

@@ -6,23 +6,31 @@ import operator
 from typing import NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Inexact, Int, Real
 
 from ._terms import Term, Variables
 
 
-class Point(NamedTuple):
-    """Where terms are evaluated."""
+class Points(NamedTuple):
+    """Where terms are evaluated.
 
-    x: Inexact[Array, " state"]
-    u: Inexact[Array, " input"]
-    t: Real[Array, ""]
+    Samples are the last axis: a term then gathers whole rows and its arithmetic
+    vectorises, which is ten times as fast as a `vmap` over states.
+    """
 
-    def variables(self, padding: float) -> Inexact[Array, " variable"]:
-        """States, inputs and time, then `padding` for a table's unused entries."""
-        return jnp.concatenate([self.x, self.u, self.t[None], jnp.full(1, padding)])
+    x: Inexact[Array, "state sample"]
+    u: Inexact[Array, "input sample"]
+    t: Real[Array, " sample"]
+
+    def read(
+        self, positions: Int[Array, " term"], padding: float
+    ) -> Inexact[Array, "term sample"]:
+        """Variables by position: states, inputs, time, and then `padding`."""
+        values = jnp.concatenate([self.x, self.u]) if len(self.u) else self.x
+        past = positions[:, None] - len(values)
+        values = jnp.take(values, positions, axis=0, mode="clip")
+        return jnp.where(past < 0, values, jnp.where(past == 0, self.t[None], padding))
 
 
 class Table(eqx.Module):
@@ -30,8 +38,8 @@ class Table(eqx.Module):
 
     @abc.abstractmethod
     def evaluate(
-        self, rows: Int[Array, "term column"], point: Point
-    ) -> Inexact[Array, " term"]:
+        self, rows: Int[Array, "term column"], points: Points
+    ) -> Inexact[Array, "term sample"]:
         """The functions that `rows` describe."""
 
 
@@ -51,15 +59,9 @@ class Group(eqx.Module):
         """The products of corresponding terms."""
         return type(self)(self.tables + other.tables, self.rows + other.rows)
 
-    def __call__(
-        self,
-        x: Inexact[Array, " state"],
-        u: Inexact[Array, " input"],
-        t: Real[ArrayLike, ""],
-    ) -> Inexact[Array, " term"]:
-        point = Point(x, u, jnp.asarray(t, dtype=float))
+    def __call__(self, points: Points) -> Inexact[Array, "term sample"]:
         factors = zip(self.tables, self.rows, strict=True)
-        values = (table.evaluate(rows, point) for table, rows in factors)
+        values = (table.evaluate(rows, points) for table, rows in factors)
         return functools.reduce(operator.mul, values)
 
 
@@ -95,11 +97,10 @@ class Basis(eqx.Module):
         t: Real[ArrayLike, ""] | None = None,
     ) -> Inexact[Array, " term"]:
         """Every term at one state."""
-        if t is None and self.uses_time:
-            raise ValueError("The library has terms in time, so it needs `t`.")
-        x = _vector(x, self.variables.states, "state")
-        u = _vector(jnp.zeros(0) if u is None else u, self.variables.inputs, "inputs")
-        return jnp.concatenate([g(x, u, 0 if t is None else t) for g in self.groups])
+        x, u = (
+            None if v is None else jnp.atleast_1d(jnp.asarray(v))[None] for v in (x, u)
+        )  # pyright: ignore[reportAssignmentType]
+        return self.lift(x, u, None if t is None else jnp.reshape(t, 1))[0]
 
     def lift(
         self,
@@ -108,14 +109,21 @@ class Basis(eqx.Module):
         ts: Real[ArrayLike, " sample"] | None = None,
     ) -> Inexact[Array, "sample term"]:
         """Every term at every sample."""
-        return jax.vmap(self.__call__)(xs, us, ts)
+        if ts is None and self.uses_time:
+            raise ValueError("The library has terms in time, so it needs `t`.")
+        x = _by_variable(xs, self.variables.states, "state")
+        count = x.shape[1]
+        us = jnp.zeros((count, 0)) if us is None else us
+        u = _by_variable(us, self.variables.inputs, "inputs")
+        t = jnp.zeros(count) if ts is None else jnp.asarray(ts, dtype=float)
+        return jnp.concatenate([group(Points(x, u, t)) for group in self.groups]).T
 
 
-def _vector(value: ArrayLike, names: tuple[str, ...], role: str) -> Array:
-    vector = jnp.atleast_1d(jnp.asarray(value))
-    if vector.shape != (len(names),):
+def _by_variable(samples: ArrayLike, names: tuple[str, ...], role: str) -> Array:
+    samples = jnp.asarray(samples)
+    if samples.shape[1:] != (len(names),):
         raise ValueError(
             f"The library expects {len(names)} values for the {role}, but got an array "
-            f"of shape {vector.shape}."
+            f"of shape {samples.shape[1:]}."
         )
-    return vector.astype(jnp.result_type(vector, jnp.float64))
+    return samples.astype(jnp.result_type(samples, jnp.float64)).T

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Inexact, Int
 
-from ._basis import Group, Point, Table
+from ._basis import Group, Points, Table
 from ._library import Expansion, Library
 from ._terms import Factor, Variables
 
@@ -24,11 +24,14 @@ class _Functions(Table):
     arities: tuple[int, ...] = eqx.field(static=True)
 
     def evaluate(
-        self, rows: Int[Array, "term 1"], point: Point
-    ) -> Inexact[Array, " term"]:
-        calls = zip(self.functions, self.arities, strict=True)
-        values = jnp.concatenate([jnp.ravel(f(*point[:arity])) for f, arity in calls])
-        return values.astype(jnp.result_type(values, point.x))[rows[:, 0]]
+        self, rows: Int[Array, "term 1"], points: Points
+    ) -> Inexact[Array, "term sample"]:
+        def at(*point: Array) -> Array:
+            calls = zip(self.functions, self.arities, strict=True)
+            return jnp.concatenate([jnp.ravel(f(*point[:arity])) for f, arity in calls])
+
+        values = jax.vmap(at, in_axes=1, out_axes=1)(points.x, points.u)
+        return values.astype(jnp.result_type(values, points.x))[rows[:, 0]]
 
 
 class Custom(Library):
@@ -51,7 +54,7 @@ class Custom(Library):
         for label, function in functions.items():
             if not (isinstance(label, str) and label and callable(function)):
                 raise TypeError(
-                    f"`Custom` maps names to functions, but got {label!r}: {function!r}."
+                    f"`Custom` maps names to functions, not {label!r}: {function!r}."
                 )
         self.labels = tuple(functions)
         self.table = _Functions(

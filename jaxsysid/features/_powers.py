@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Inexact, Int
 
 from ..core import as_count
-from ._basis import Group, Point, Table
+from ._basis import Group, Points, Table
 from ._library import Expansion, Library
 from ._terms import Factor, Variables
 
@@ -20,12 +20,11 @@ class _Monomials(Table):
     """A row lists the variables to multiply; unlike `pow`, that is smooth at 0."""
 
     def evaluate(
-        self, rows: Int[Array, "term column"], point: Point
-    ) -> Inexact[Array, " term"]:
-        values = point.variables(padding=1)
-        product = jnp.ones(len(rows), values.dtype)
-        for column in range(rows.shape[1]):
-            product *= values.at[rows[:, column]].get(mode="promise_in_bounds")
+        self, rows: Int[Array, "term column"], points: Points
+    ) -> Inexact[Array, "term sample"]:
+        product = jnp.ones((len(rows), len(points.t)), points.x.dtype)
+        for positions in rows.T:
+            product *= points.read(positions, padding=1)
         return product
 
 

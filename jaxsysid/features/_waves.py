@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Inexact, Int, PRNGKeyArray
 
 from ..core import as_count, cos_sin, is_traced, namespace
-from ._basis import Group, Point, Table
+from ._basis import Group, Points, Table
 from ._library import Expansion, Library
 from ._terms import Factor, Variables
 
@@ -20,15 +20,11 @@ class _Waves(Table):
     """A row (i, j, k, s) is the cosine of k(x_i − x_j), or its sine if s is 1."""
 
     def evaluate(
-        self, rows: Int[Array, "term 4"], point: Point
-    ) -> Inexact[Array, " term"]:
-        values = point.variables(padding=0)
-        first, second = (
-            values.at[rows[:, column]].get(mode="promise_in_bounds")
-            for column in (0, 1)
-        )
-        cos, sin = cos_sin(rows[:, 2] * (first - second))
-        return jnp.where(rows[:, 3], sin, cos)
+        self, rows: Int[Array, "term 4"], points: Points
+    ) -> Inexact[Array, "term sample"]:
+        difference = points.read(rows[:, 0], 0) - points.read(rows[:, 1], 0)
+        cos, sin = cos_sin(rows[:, 2:3] * difference)
+        return jnp.where(rows[:, 3:], sin, cos)
 
 
 def _group(first: ArrayLike, second: ArrayLike, harmonic: ArrayLike) -> Group:
