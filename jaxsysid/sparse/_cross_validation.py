@@ -99,8 +99,9 @@ def _follow(fold: _Fold, state: Active, alphas: Array) -> tuple[Active, tuple]:
     """The last state, and for each alpha its mean squared error and its success."""
 
     def one(state: Active, alpha: Scalar) -> tuple[Active, tuple]:
-        state, a, outcome, _ = pivot(fold.problem, state, fold.rows * alpha)
-        residual = fold.held_out @ jnp.append(state.basis.scatter(a, state.held), -1.0)
+        state, face, outcome, _ = pivot(fold.problem, state, fold.rows * alpha)
+        a = state.basis.scatter(face.a, state.held)
+        residual = fold.held_out @ jnp.append(a, -1.0)
         return state, (residual @ residual, outcome == OPTIMAL)
 
     return jax.lax.scan(one, state, alphas)

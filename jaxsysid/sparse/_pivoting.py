@@ -38,7 +38,7 @@ class Active(NamedTuple):
     watched: Bool[Array, " term"]
 
 
-class _Face(NamedTuple):
+class Face(NamedTuple):
     """The optimum for one basis: coefficients, unexplained target, and 1/λ."""
 
     a: Slots
@@ -50,9 +50,10 @@ class _Face(NamedTuple):
 def activate(problem: Problem, basis: Basis, a: Terms, u: Rows) -> Active:
     """A start from any `u`, with the basis on the slopes where `a` lies."""
     penalty = problem.penalty
-    shrink, c = penalty.make_feasible(u @ problem.G, ROUNDING * norm(u))
+    shrink, c = penalty.reconcile(u @ problem.G, a, 4 * ROUNDING * norm(u))
     watched = basis.scatter(jnp.zeros_like(basis.filled), jnp.ones(len(a), bool))
-    held = jnp.where(watched, jnp.clip(penalty.rest, *penalty.coefficients(c)), 0.0)
+    level = jnp.where(penalty.is_free(a), penalty.rest, a)
+    held = jnp.where(watched, jnp.clip(level, *penalty.coefficients(c)), 0.0)
     goal = jnp.sign(a) * penalty.weights
     target = problem.y - problem.G @ held
     return Active(basis, shrink * u, c, goal, held, target, watched)
@@ -60,8 +61,8 @@ def activate(problem: Problem, basis: Basis, a: Terms, u: Rows) -> Active:
 
 def pivot(
     problem: Problem, state: Active, strength: Scalar
-) -> tuple[Active, Slots, Array, Array]:
-    """The final state, its basis's coefficients, the outcome and the step count.
+) -> tuple[Active, Face, Array, Array]:
+    """The final state, its face, the outcome and the step count.
 
     `strength` is the LASSO's λ. The dual constraints do not depend on it, so the final
     state is a warm start for any other. The columns must have norms near 1.
@@ -86,17 +87,19 @@ def pivot(
         # A tight term leaves only at the optimum of a face, so that no face recurs.
         leaves = astray & (arrived | pinned | loose[slot])
         state, outcome, arrived = jax.lax.cond(leaves, drop, advance)
-        return state, face.a, outcome, arrived, steps + 1
+        return state, face, outcome, arrived, steps + 1
 
-    state, a, outcome, _, steps = jax.lax.while_loop(
+    zero = jnp.zeros(())
+    face = Face(jnp.zeros(len(state.basis.T)), jnp.zeros_like(state.u), zero, zero)
+    state, face, outcome, _, steps = jax.lax.while_loop(
         lambda carry: (carry[2] == RUNNING) & (carry[4] < limit),
         step,
-        (state, jnp.zeros(len(state.basis.T)), RUNNING, False, 0),
+        (state, face, RUNNING, False, 0),
     )
-    return state, a, outcome, steps
+    return state, face, outcome, steps
 
 
-def _solve_face(problem: Problem, state: Active, strength: Scalar) -> _Face:
+def _solve_face(problem: Problem, state: Active, strength: Scalar) -> Face:
     basis = state.basis
     coordinates, remainder = basis.split(state.target)
     pull = basis.gather(state.goal) @ basis.T
@@ -108,11 +111,11 @@ def _solve_face(problem: Problem, state: Active, strength: Scalar) -> _Face:
     a = basis.T @ (coordinates - jnp.where(inverse > 0, pull / inverse, 0.0))
     rounding = ROUNDING * (norm(problem.y) + norm(a) + norm(state.held))
     remainder = jnp.where(norm(remainder) > 2 * rounding, remainder, 0.0)
-    return _Face(a, remainder, inverse, rounding)
+    return Face(a, remainder, inverse, rounding)
 
 
 def _most_astray(
-    problem: Problem, state: Active, face: _Face
+    problem: Problem, state: Active, face: Face
 ) -> tuple[Array, Array, Scalar]:
     """The slot farthest off its slope, whether that beats rounding, and where it left.
 
@@ -142,7 +145,7 @@ def _drop(problem: Problem, state: Active, slot: Array, level: Scalar) -> Active
     )
 
 
-def _advance(problem: Problem, state: Active, face: _Face) -> tuple[Active, Array]:
+def _advance(problem: Problem, state: Active, face: Face) -> tuple[Active, Array]:
     """Move toward the face's dual optimum, and admit the first term in the way."""
     basis, exact = state.basis, face.inverse == jnp.inf
     slack = basis.gather(state.goal - state.c)

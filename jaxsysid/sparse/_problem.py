@@ -68,11 +68,16 @@ class Penalty(NamedTuple):
         """Which coefficients lie on a slope, and so respond to the data."""
         return (a != 0) & (a > self.lower) & (a < self.upper)
 
-    def make_feasible(self, c: Terms, rounding: Scalar) -> tuple[Scalar, Terms]:
-        """The largest θ ≤ 1 for which θc has a finite dual objective, and θc."""
+    def reconcile(self, c: Terms, a: Terms, error: Array) -> tuple[Scalar, Terms]:
+        """The largest θ ≤ 1 for which θc has a finite dual objective, and θc.
+
+        A correlation within its rounding `error` of making `a` optimal is taken to.
+        """
+        agreed = jnp.clip(c, *self.correlations(a))
+        c = jnp.where(jnp.abs(c - agreed) <= error, agreed, c)
         least = jnp.where(self.lower == -jnp.inf, -self.weights, -jnp.inf)
         most = jnp.where(self.upper == jnp.inf, self.weights, jnp.inf)
-        outside = (c < least - rounding) | (c > most + rounding)
+        outside = (c < least - error) | (c > most + error)
         shrink = jnp.min(jnp.where(outside, self.weights / jnp.abs(c), 1.0))
         return shrink, jnp.clip(shrink * c, least, most)
 

@@ -77,7 +77,7 @@ def solve_wide(problem: Problem, a: Terms, size: int) -> Result:
 
     def promising(carry: tuple[Result, Array]) -> Array:
         result, count = carry
-        roomy = jnp.sum(penalty.is_free(result.a)) < 0.9 * size
+        roomy = jnp.sum(penalty.is_free(result.a)) < 0.8 * min(size, len(G))
         return ~result.certified & roomy & (count < _WORKING_ROUNDS)
 
     def step(carry: tuple[Result, Array]) -> tuple[Result, Array]:

@@ -12,7 +12,7 @@ from ._problem import ROUNDING, Problem, Rows, Scalar, Terms, column_scales, nor
 from ._proximal import descend
 
 _TOLERANCE = 1e-9  # on the duality gap and on the constraint, both relative
-_ATTEMPTS = 4
+_ATTEMPTS = 6
 
 
 class Result(NamedTuple):
@@ -39,30 +39,40 @@ def solve(problem: Problem, a: Terms) -> Result:
     problem = problem.rescale(scale)
     a, u, steps = descend(problem, a * scale)
 
-    def unfinished(carry: tuple[Result, Array]) -> Array:
-        result, attempt = carry
-        return ~result.certified & ~result.infeasible & (attempt < _ATTEMPTS)
+    def unfinished(carry: tuple) -> Array:
+        result, _, count = carry
+        # Only a fresh factorisation is trusted to prove that there is no solution.
+        settled = result.certified | (result.infeasible & (count > 1))
+        return ~settled & (count < _ATTEMPTS)
 
-    def attempt(carry: tuple[Result, Array]) -> tuple[Result, Array]:
+    def attempt(carry: tuple) -> tuple:
         # Later attempts clear the rounding that updates have left in the basis.
-        last, attempt = carry
-        return _finish(problem, last, jnp.where(attempt == 0, 1e5, 1e13)), attempt + 1
+        last, noise, count = carry
+        condition = jnp.where(count == 0, 1e5, 1e13)
+        return *_finish(problem._replace(noise=noise), last, condition), count + 1
 
     start = Result.guess(a, len(u))._replace(u=u, steps=steps)
-    result, _ = jax.lax.while_loop(unfinished, attempt, (start, 0))
+    result, _, _ = jax.lax.while_loop(unfinished, attempt, (start, problem.noise, 0))
     return result._replace(a=result.a / scale)
 
 
-def _finish(problem: Problem, last: Result, condition: Scalar) -> Result:
+def _finish(
+    problem: Problem, last: Result, condition: Scalar
+) -> tuple[Result, Scalar | None]:
+    """Pivot from `last` to the optimum. Also gives the noise bound for another try."""
     priority = jnp.where(problem.penalty.is_free(last.a), jnp.abs(last.a), 0.0)
     basis = Basis.of(problem.G, priority, condition)
     state = activate(problem, basis, last.a, last.u)
-    state, a, outcome, steps = pivot(problem, state, jnp.ones(()))
-    a, u = _polish(problem, state, a)
+    state, face, outcome, steps = pivot(problem, state, jnp.ones(()))
+    a, u = _polish(problem, state, face.a)
     gap, certified = certify(problem, a, u, 1.0)
-    infeasible = (outcome == UNBOUNDED) & ~certified
+    infeasible, noise = (outcome == UNBOUNDED) & ~certified, problem.noise
+    if noise is not None:  # equations that all but agree count as consistent
+        needed = 2 * norm(face.remainder)
+        forgiven = infeasible & (needed <= _TOLERANCE * norm(problem.y))
+        infeasible, noise = infeasible & ~forgiven, jnp.where(forgiven, needed, noise)
     condition = jnp.linalg.norm(state.basis.T)
-    return Result(a, u, gap, certified, infeasible, last.steps + steps, condition)
+    return Result(a, u, gap, certified, infeasible, last.steps + steps, condition), noise
 
 
 def _polish(problem: Problem, state: Active, a: Slots) -> tuple[Terms, Rows]:
@@ -90,7 +100,7 @@ def certify(
     G, y, penalty, noise = problem
     residual = y - G @ a
     rounding = 4 * ROUNDING * (norm(y) + norm(scale * a))
-    shrink, c = penalty.make_feasible(u @ G, 4 * ROUNDING * norm(u) * scale)
+    shrink, c = penalty.reconcile(u @ G, a, 4 * ROUNDING * norm(u) * scale)
     u = shrink * u
     best = jnp.clip(a, *penalty.coefficients(c))
     gap = jnp.sum(penalty.weights * (jnp.abs(a) - jnp.abs(best)) - c * (a - best))
