@@ -11,17 +11,21 @@ from ._catalogue import (
     StandardMap,
     VanDerPol,
 )
+from ._oscillators import Daido, Kuramoto, order_parameter
 from ._simulate import simulate
 
 __all__ = [
+    "Daido",
     "Duffing",
     "Henon",
     "Ikeda",
+    "Kuramoto",
     "Lorenz",
     "LotkaVolterra",
     "Rossler",
     "SinePower",
     "StandardMap",
     "VanDerPol",
+    "order_parameter",
     "simulate",
 ]

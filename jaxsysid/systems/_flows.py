@@ -1,0 +1,73 @@
+"""Integrating a flow with Diffrax."""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ._control import Controller, Tolerance, first_step
+from ._dop853 import Dop853
+from ._implicit import Implicit
+from ._problem import Outcome, Problem
+
+# States kept by a gradient; a run of up to 2,080 steps is then repeated only once.
+_CHECKPOINTS = 64
+
+
+class FlowSettings(NamedTuple):
+    """How a flow is integrated. `landing` and `watchful` are as for `Controller`."""
+
+    solver: Any
+    tolerance: Tolerance
+    max_steps: Int[Array, ""]
+    landing: bool
+    watchful: bool
+    meter: diffrax.AbstractProgressMeter
+
+
+def integrate(
+    problem: Problem, settings: FlowSettings, backwards: bool
+) -> tuple[Array, Outcome]:
+    """The observed states at the problem's times, NaN after a failure."""
+    # Time is counted from the start, so that a late one costs no precision.
+    origin = problem.ts[0]
+    ts = problem.ts - origin
+    rate = problem.rule(origin, problem.x0)
+    solver, landing = settings.solver, settings.landing
+    if isinstance(solver, diffrax.AbstractImplicitSolver):
+        # Their dense output is of third order, and worse for stiff variables.
+        solver, landing = Implicit(solver, settings.tolerance), True
+    gap = jnp.diff(ts).max(initial=0)
+    controller = Controller(
+        settings.tolerance, ts, gap, settings.max_steps, landing, settings.watchful
+    )
+    samples = diffrax.SubSaveAt(ts=ts, fn=lambda t, x, _: problem.observe(x))
+    end = diffrax.SubSaveAt(t1=True, fn=lambda t, x, _: None)
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda t, x, _: problem.rule(origin + t, x)),
+        solver,
+        t0=0.0,
+        t1=ts[-1],
+        dt0=first_step(*jax.lax.stop_gradient((ts, problem.x0, rate))),
+        y0=problem.x0,
+        saveat=diffrax.SaveAt(subs=(samples, end), controller_state=True),
+        stepsize_controller=controller,
+        adjoint=diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)
+        if backwards
+        else diffrax.ForwardMode(),
+        max_steps=None,
+        throw=False,
+        progress_meter=settings.meter,
+        solver_state=rate if isinstance(solver, Dop853) else None,
+    )
+    (_, (elapsed,)), (xs, _) = solution.ts, solution.ys  # pyright: ignore
+    stalled = solution.controller_state.stalled  # pyright: ignore[reportOptionalMemberAccess]
+    finished = elapsed >= ts[-1]
+    reached = jnp.expand_dims(ts <= elapsed, range(1, xs.ndim))
+    # A run that fails at once has saved nothing, not even its start.
+    xs = jnp.where(reached, xs, np.nan).at[0].set(problem.observe(problem.x0))
+    t_end = jnp.where(finished, problem.ts[-1], origin + elapsed)
+    return xs, Outcome(t_end, ~finished & ~stalled, stalled)
