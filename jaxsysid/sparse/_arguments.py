@@ -104,11 +104,16 @@ def failures_of(
     G: Array, y: Array, penalty: Penalty | None, **sizes: Array
 ) -> Failures:
     """What is wrong with the arguments' values. `sizes` must not be negative."""
+    # A product is the quickest pass over `G`, and it carries any NaN or infinity.
+    sums, peaks = jnp.abs(jnp.ones(len(G)) @ G), jnp.abs(y).max(axis=0)
     failures = {
-        f"`{name}` holds NaN or infinity, or a value too large to square. Drop or "
-        "rescale those rows.": ~jnp.isfinite(jnp.sum(jnp.abs(value) ** 2, axis=0)).all()
-        for name, value in (("G", G), ("y", y))
+        f"`{name}` holds NaN, infinity or a value beyond 1e150. Drop those rows, or "
+        "rescale.": ~(values < 1e150).all()
+        for name, values in (("G", sums), ("y", peaks))
     }
+    failures["`y` is below 1e-150, and too small to square. Rescale it."] = (
+        (peaks > 0) & (peaks < 1e-150)
+    ).any()
     if penalty is not None:
         sizes["weights"] = penalty.weights
         lower, upper = (spread(bound, G, y) for bound in penalty[1:])

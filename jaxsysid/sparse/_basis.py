@@ -60,7 +60,7 @@ class Basis(NamedTuple):
         """Each slot's value, or zero."""
         return values.at[self.terms].get(mode="fill", fill_value=0)
 
-    def scatter(self, values: Array, into: Array) -> Array:
+    def scatter(self, values: Array | int, into: Array) -> Array:
         """`into`, with the slots' values at their terms."""
         return into.at[self.terms].set(values, mode="drop")
 
@@ -71,15 +71,18 @@ class Basis(NamedTuple):
         second = self.Q @ remainder
         return first + second, remainder - second @ self.Q
 
-    def add(self, term: Array, combination: Slots, remainder: Rows) -> Self:
-        """With the column `G[:, terms] @ combination + remainder` in an empty slot."""
+    def add(
+        self, term: Array, combination: Slots, remainder: Rows, flag: Array
+    ) -> Self:
+        """With the column `G[:, terms] @ combination + remainder`, if `flag` is set."""
         slot = jnp.argmax(self.terms)
-        length = norm(remainder)
-        column = jnp.where(jnp.arange(len(self.T)) == slot, 1.0, -combination)
+        here, length = jnp.arange(len(self.T)) == slot, norm(remainder)
+        column = jnp.where(here, 1.0, -combination)
+        slot = jnp.where(flag, slot, EMPTY)
         return type(self)(
-            self.terms.at[slot].set(term.astype(jnp.int32)),
-            self.Q.at[slot].set(remainder / length),
-            self.T.at[:, slot].set(column / length),
+            jnp.where(here & flag, term.astype(jnp.int32), self.terms),
+            self.Q.at[slot].set(remainder / length, mode="drop"),
+            self.T.at[:, slot].set(column / length, mode="drop"),
         )
 
     def drop(self, slot: Array) -> Self:

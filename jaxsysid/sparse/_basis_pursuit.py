@@ -17,8 +17,8 @@ from ._arguments import (
     read_regression,
     spread,
 )
+from ._compression import compress
 from ._problem import Penalty, Problem, Scalar, Terms, column_scales
-from ._reduction import compress
 from ._reweighting import reweighted
 from ._solution import Solution
 from ._solve import Result, solve

@@ -10,15 +10,14 @@ from jaxtyping import Array, Float
 
 from ..core import triangularise
 from ._basis import Basis
+from ._compression import compress, is_tall
 from ._pivoting import OPTIMAL, Active, activate, pivot
 from ._problem import Problem, Scalar, column_scales
-from ._reduction import compress, is_tall
 from ._transforms import search
 
 # Shares of the largest alpha, in stages: three fine decades, then nine coarse ones.
 _SHARES = np.r_[np.logspace(0, -3, 100), np.logspace(-3.1, -12, 90)].reshape(-1, 10)
 _FINE_STAGES = 10
-_RISE = 1.05
 
 
 class _Fold(NamedTuple):
@@ -51,19 +50,21 @@ def _best(
     parts = _split(problem, folds)
 
     def goes_on(carry: tuple) -> Array:
-        _, errors, followed, stage = carry
-        level = errors[stage - 1, -1] <= _RISE * errors.min()
-        return followed & (stage < len(alphas)) & ((stage < _FINE_STAGES) | level)
+        _, _, followed, in_vain, stage = carry
+        return followed & (stage < len(alphas)) & ((stage < _FINE_STAGES) | ~in_vain)
 
     def one_stage(carry: tuple) -> tuple:
-        states, errors, _, stage = carry
-        states, (found, followed) = jax.lax.map(
+        states, errors, _, _, stage = carry
+        states, (found, followed, steps) = jax.lax.map(
             lambda pair: _follow(*pair, alphas[stage]), (parts, states)
         )
-        return states, errors.at[stage].set(found.sum(0)), followed.all(), stage + 1
+        found = found.sum(0)
+        # With no pivots the error is level, and smaller columns may be yet to enter.
+        in_vain = (steps > 1).any() & (found.min() > errors.min())
+        return states, errors.at[stage].set(found), followed.all(), in_vain, stage + 1
 
-    start = (jax.vmap(_start)(parts), jnp.full(alphas.shape, jnp.inf), True, 0)
-    _, errors, followed, _ = jax.lax.while_loop(goes_on, one_stage, start)
+    start = (jax.vmap(_start)(parts), jnp.full(alphas.shape, jnp.inf), True, False, 0)
+    _, errors, followed, _, _ = jax.lax.while_loop(goes_on, one_stage, start)
     return jnp.argmin(errors), followed
 
 
@@ -96,12 +97,12 @@ def _start(fold: _Fold) -> Active:
 
 
 def _follow(fold: _Fold, state: Active, alphas: Array) -> tuple[Active, tuple]:
-    """The last state, and for each alpha its mean squared error and its success."""
+    """The last state, and for each alpha its mean squared error, success and steps."""
 
     def one(state: Active, alpha: Scalar) -> tuple[Active, tuple]:
-        state, face, outcome, _ = pivot(fold.problem, state, fold.rows * alpha)
+        state, face, outcome, steps = pivot(fold.problem, state, fold.rows * alpha)
         a = state.basis.scatter(face.a, state.held)
         residual = fold.held_out @ jnp.append(a, -1.0)
-        return state, (residual @ residual, outcome == OPTIMAL)
+        return state, (residual @ residual, outcome == OPTIMAL, steps)
 
     return jax.lax.scan(one, state, alphas)

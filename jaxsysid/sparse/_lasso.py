@@ -18,13 +18,14 @@ from ._arguments import (
     read_regression,
     spread,
 )
+from ._compression import is_tall, solve_tall
 from ._cross_validation import best_alpha, best_share
 from ._problem import Penalty, Problem, Scalar, Terms
-from ._reduction import is_tall, solve_tall, solve_wide, working_size
 from ._reweighting import reweighted
 from ._solution import Solution
 from ._solve import Result, solve
 from ._transforms import search
+from ._working_set import solve_wide, working_sizes
 
 
 def lasso(
@@ -84,7 +85,7 @@ def lasso_cv(
             time series is not tested on its own neighbours; shuffle rows that are sorted.
         alphas: The candidates. By default, 100 fall through three decades from the least
             alpha that keeps every penalised term out, as in scikit-learn. Up to nine more
-            decades follow, until the error has risen 5% above its least.
+            decades follow, until the support changes without lowering the error.
 
     >>> G = jax.random.normal(jax.random.key(0), (40, 4))
     >>> print(lasso_cv(G, 2 * G[:, 1]).coefficients.round(6))
@@ -176,5 +177,4 @@ def _fit(problem: Problem, alpha: Scalar, rounds: int) -> tuple[Solution, Failur
 def _minimise(problem: Problem, a: Terms) -> Result:
     if is_tall(problem.G):
         return solve_tall(problem, a)
-    size = working_size(problem.G)
-    return solve(problem, a) if size is None else solve_wide(problem, a, size)
+    return solve_wide(problem, a) if working_sizes(problem.G) else solve(problem, a)

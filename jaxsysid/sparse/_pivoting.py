@@ -5,16 +5,18 @@ defines. A term whose correlation reaches its weight on the way joins the basis,
 whose coefficient leaves its slope is dropped. Conditioning does not slow this down.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Int
 
 from ._basis import Basis, Slots
 from ._problem import ROUNDING, Problem, Rows, Scalar, Terms, norm
 
 RUNNING, OPTIMAL, UNBOUNDED = 0, 1, 2
+_HELD, _BASIC, _PASSED = 0, 1, 2
 
 
 class Active(NamedTuple):
@@ -26,7 +28,7 @@ class Active(NamedTuple):
             some terms *loose*, with `c` not yet there.
         held: The coefficients outside the basis, and zero in it.
         target: `y - G @ held`.
-        watched: The terms that can block a move.
+        role: Whether a term is in the basis, held, or passed over until the next drop.
     """
 
     basis: Basis
@@ -35,28 +37,50 @@ class Active(NamedTuple):
     goal: Terms
     held: Terms
     target: Rows
-    watched: Bool[Array, " term"]
+    role: Int[Array, " term"]
 
 
 class Face(NamedTuple):
-    """The optimum for one basis: coefficients, unexplained target, and 1/λ."""
+    """The optimum for one basis: coefficients, what they leave of the target, whether
+    that is more than `rounding`, and 1/λ."""
 
     a: Slots
     remainder: Rows
+    unexplained: Array
     inverse: Scalar
     rounding: Scalar
+
+
+class _Move(NamedTuple):
+    """A new dual point, and the term that blocked it, with its column's split."""
+
+    u: Rows
+    c: Terms
+    outcome: Array
+    blocked: Array
+    term: Array
+    goal: Scalar
+    combination: Slots
+    remainder: Rows
+
+    @classmethod
+    def none(cls, state: Active) -> Self:
+        """Staying in place."""
+        u, zero, slots = state.u, jnp.zeros(()), jnp.zeros(len(state.basis.T))
+        no, term = jnp.array(False), jnp.zeros((), int)
+        return cls(u, state.c, jnp.array(RUNNING), no, term, zero, slots, 0 * u)
 
 
 def activate(problem: Problem, basis: Basis, a: Terms, u: Rows) -> Active:
     """A start from any `u`, with the basis on the slopes where `a` lies."""
     penalty = problem.penalty
     shrink, c = penalty.reconcile(u @ problem.G, a, 4 * ROUNDING * norm(u))
-    watched = basis.scatter(jnp.zeros_like(basis.filled), jnp.ones(len(a), bool))
+    role = basis.scatter(_BASIC, jnp.full(len(a), _HELD, int))
     level = jnp.where(penalty.is_free(a), penalty.rest, a)
-    held = jnp.where(watched, jnp.clip(level, *penalty.coefficients(c)), 0.0)
+    held = jnp.where(role == _HELD, jnp.clip(level, *penalty.coefficients(c)), 0.0)
     goal = jnp.sign(a) * penalty.weights
     target = problem.y - problem.G @ held
-    return Active(basis, shrink * u, c, goal, held, target, watched)
+    return Active(basis, shrink * u, c, goal, held, target, role)
 
 
 def pivot(
@@ -74,29 +98,34 @@ def pivot(
         face = _solve_face(problem, state, strength)
         slot, astray, level = _most_astray(problem, state, face)
         loose = state.basis.gather(state.goal != state.c)
-        pinned = (face.inverse == jnp.inf) & ~(face.remainder != 0).any() & ~loose.any()
-
-        def drop() -> tuple:
-            return _drop(problem, state, slot, level), RUNNING, False
-
-        def advance() -> tuple:
-            new, outcome = _advance(problem, state, face)
-            arrived = outcome == OPTIMAL
-            return new, jnp.where(astray & arrived, RUNNING, outcome), arrived
-
+        pinned = (face.inverse == jnp.inf) & ~face.unexplained & ~loose.any()
         # A tight term leaves only at the optimum of a face, so that no face recurs.
         leaves = astray & (arrived | pinned | loose[slot])
-        state, outcome, arrived = jax.lax.cond(leaves, drop, advance)
+        move = jax.lax.cond(
+            leaves, lambda: _Move.none(state), lambda: _advance(problem, state, face)
+        )
+        state, spare, crowded = _admit(problem, state, move)
+        slot, level = jnp.where(leaves, slot, spare), jnp.where(leaves, level, 0.0)
+        state = _when(leaves | crowded, lambda s: _drop(problem, s, slot, level), state)
+        arrived = move.outcome == OPTIMAL
+        outcome = jnp.where(astray & arrived, RUNNING, move.outcome)
         return state, face, outcome, arrived, steps + 1
 
-    zero = jnp.zeros(())
-    face = Face(jnp.zeros(len(state.basis.T)), jnp.zeros_like(state.u), zero, zero)
+    zero, slots = jnp.zeros(()), jnp.zeros(len(state.basis.T))
+    face = Face(slots, jnp.zeros_like(state.u), jnp.array(False), zero, zero)
     state, face, outcome, _, steps = jax.lax.while_loop(
         lambda carry: (carry[2] == RUNNING) & (carry[4] < limit),
         step,
         (state, face, RUNNING, False, 0),
     )
     return state, face, outcome, steps
+
+
+def _when(flag: Array, update: Callable[[Active], Active], state: Active) -> Active:
+    """A loop of one trip or none: unlike a branch, it does not copy the state."""
+    return jax.lax.while_loop(
+        lambda carry: carry[0], lambda carry: (False, update(carry[1])), (flag, state)
+    )[1]
 
 
 def _solve_face(problem: Problem, state: Active, strength: Scalar) -> Face:
@@ -110,8 +139,7 @@ def _solve_face(problem: Problem, state: Active, strength: Scalar) -> Face:
         inverse = jnp.where(room > 0, jnp.sqrt(pull @ pull / room), jnp.inf)
     a = basis.T @ (coordinates - jnp.where(inverse > 0, pull / inverse, 0.0))
     rounding = ROUNDING * (norm(problem.y) + norm(a) + norm(state.held))
-    remainder = jnp.where(norm(remainder) > 2 * rounding, remainder, 0.0)
-    return Face(a, remainder, inverse, rounding)
+    return Face(a, remainder, norm(remainder) > 2 * rounding, inverse, rounding)
 
 
 def _most_astray(
@@ -134,69 +162,75 @@ def _drop(problem: Problem, state: Active, slot: Array, level: Scalar) -> Active
     """Hold a slot's term at `level`, or as near as its correlation allows."""
     term = state.basis.terms[slot]
     level = jnp.clip(level, *problem.penalty.take(term).coefficients(state.c[term]))
-    basis = state.basis.drop(slot)
+    here = jnp.arange(len(state.c)) == term
     return state._replace(
-        basis=basis,
-        held=state.held.at[term].set(level),
+        basis=state.basis.drop(slot),
+        held=jnp.where(here, level, state.held),
         target=state.target - level * problem.G[:, term],
-        watched=basis.scatter(
-            jnp.zeros_like(basis.filled), jnp.ones_like(state.watched)
-        ),
+        role=jnp.where(here | (state.role == _PASSED), _HELD, state.role),
     )
 
 
-def _advance(problem: Problem, state: Active, face: Face) -> tuple[Active, Array]:
-    """Move toward the face's dual optimum, and admit the first term in the way."""
+def _advance(problem: Problem, state: Active, face: Face) -> _Move:
+    """Move toward the face's dual optimum, as far as the first term in the way."""
     basis, exact = state.basis, face.inverse == jnp.inf
     slack = basis.gather(state.goal - state.c)
     # While an exact fit is out of reach, the dual objective rises along a ray.
-    ray = exact & (face.remainder != 0).any()
+    ray = exact & face.unexplained
     within = slack @ basis.T + jnp.where(exact, 0.0, basis.Q @ state.u)
-    across = jnp.where(exact, 0.0, face.inverse * face.remainder - state.u)
-    direction = jnp.where(ray, face.remainder, within @ basis.Q + across)
+    across = jnp.where(face.unexplained, face.inverse * face.remainder, 0.0) - state.u
+    direction = within @ basis.Q + jnp.where(exact, 0.0, across)
+    direction = jnp.where(ray, face.remainder, direction)
     rate = direction @ problem.G
 
     least, most = problem.penalty.correlations(state.held)
-    wall = jnp.where(rate > 0, most, least)
-    blur = ROUNDING * (norm(direction) + jnp.where(ray, 0.0, norm(state.u)))
-    reach = jnp.where(
-        state.watched & (jnp.abs(rate) > blur), (wall - state.c) / rate, jnp.inf
+    term, wall, reach = _first_wall(state, direction, rate, (least, most), ray)
+    blocked = reach < jnp.inf
+    length = jnp.where(blocked, jnp.maximum(reach, 0.0), jnp.where(ray, 0.0, 1.0))
+    tightened = state.goal - jnp.where(ray, 1.0, 1 - length) * (state.goal - state.c)
+    c = jnp.clip(state.c + length * rate, least, most)
+    c = jnp.where(state.role == _BASIC, tightened, c)
+    outcome = jnp.where(blocked, RUNNING, jnp.where(ray, UNBOUNDED, OPTIMAL))
+    coordinates, remainder = basis.split(problem.G[:, term])
+    u, combination = state.u + length * direction, basis.T @ coordinates
+    return _Move(u, c, outcome, blocked, term, wall, combination, remainder)
+
+
+def _first_wall(
+    state: Active, direction: Rows, rate: Terms, walls: tuple[Terms, Terms], ray: Array
+) -> tuple[Array, Scalar, Scalar]:
+    """The first term to block a move, its correlation then, and the length or inf."""
+    wall = jnp.where(rate > 0, walls[1], walls[0])
+    size, speed = norm(state.u), jnp.abs(rate)
+    blur = ROUNDING * (norm(direction) + jnp.where(ray, 0.0, size))
+    reach = (wall - state.c) / rate
+    meets = (state.role == _HELD) & (speed > blur) & (ray | (reach < 1 - blur / speed))
+    # Of terms that tie to within rounding, the fastest is the most independent.
+    term = jnp.argmin(jnp.where(meets, reach + ROUNDING * size / speed, jnp.inf))
+    return term, wall[term], jnp.where(meets[term], reach[term], jnp.inf)
+
+
+def _admit(problem: Problem, state: Active, move: _Move) -> tuple[Active, Array, Array]:
+    """Make the move, and add the term that blocked it.
+
+    If the basis spans that term, a loose one must make way: this also gives its slot,
+    and whether there is one. With none, the block was rounding, and the term is passed.
+    """
+    term, state = move.term, state._replace(u=move.u, c=move.c)
+    independent = norm(move.remainder) > ROUNDING * (1 + norm(move.combination))
+    joins = move.blocked & independent
+    push = jnp.abs(move.combination * state.basis.gather(state.goal - state.c))
+    spare = jnp.argmax(push)
+    crowded = move.blocked & ~independent & (push[spare] > 0)
+    here = (jnp.arange(len(state.c)) == term) & move.blocked
+    entering = here & joins
+    released = jnp.where(joins, state.held[term], 0.0)
+    state = state._replace(
+        basis=state.basis.add(term, move.combination, move.remainder, joins),
+        c=jnp.where(entering, move.goal, state.c),
+        goal=jnp.where(entering, move.goal, state.goal),
+        held=jnp.where(entering, 0.0, state.held),
+        target=state.target + released * problem.G[:, term],
+        role=jnp.where(here, jnp.where(joins, _BASIC, _PASSED), state.role),
     )
-    # Of terms that tie to within rounding, the steepest is the most independent.
-    term = jnp.argmin(reach + ROUNDING * norm(state.u) / jnp.abs(rate + 1e-300))
-    blocked = reach[term] < jnp.where(ray, jnp.inf, 1 - blur / jnp.abs(rate[term]))
-    length = jnp.where(blocked, jnp.maximum(reach[term], 0.0), jnp.where(ray, 0.0, 1.0))
-
-    tightened = basis.gather(state.goal) - jnp.where(ray, 1.0, 1 - length) * slack
-    c = basis.scatter(tightened, jnp.clip(state.c + length * rate, least, most))
-    state = state._replace(u=state.u + length * direction, c=c)
-    state = jax.lax.cond(
-        blocked, lambda: _admit(problem, state, term, wall[term]), lambda: state
-    )
-    return state, jnp.where(blocked, RUNNING, jnp.where(ray, UNBOUNDED, OPTIMAL))
-
-
-def _admit(problem: Problem, state: Active, term: Array, goal: Scalar) -> Active:
-    """Add a blocking term. If the basis spans it, a loose term must make way first."""
-    basis, column = state.basis, problem.G[:, term]
-    coordinates, remainder = basis.split(column)
-    combination = basis.T @ coordinates
-    independent = norm(remainder) > ROUNDING * (1 + norm(combination))
-    push = jnp.abs(combination * basis.gather(state.goal - state.c))
-    slot = jnp.argmax(push)
-    passed = state._replace(watched=state.watched.at[term].set(False))
-
-    def add() -> Active:
-        return passed._replace(
-            basis=basis.add(term, combination, remainder),
-            c=state.c.at[term].set(goal),
-            goal=state.goal.at[term].set(goal),
-            held=state.held.at[term].set(0.0),
-            target=state.target + state.held[term] * column,
-        )
-
-    def make_way() -> Active:
-        return _drop(problem, state, slot, jnp.zeros(()))
-
-    choice = jnp.where(independent, 0, jnp.where(push[slot] > 0, 1, 2))
-    return jax.lax.switch(choice, [add, make_way, lambda: passed])
+    return state, spare, crowded

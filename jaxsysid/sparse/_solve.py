@@ -7,11 +7,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from ._basis import Basis, Slots
+from ._certificate import Point, certify
 from ._pivoting import UNBOUNDED, Active, activate, pivot
 from ._problem import ROUNDING, Problem, Rows, Scalar, Terms, column_scales, norm
 from ._proximal import descend
 
-_TOLERANCE = 1e-9  # on the duality gap and on the constraint, both relative
+_CONSISTENT = 1e-9  # equations that agree to this share of `y` count as consistent
 _ATTEMPTS = 6
 
 
@@ -65,14 +66,17 @@ def _finish(
     state = activate(problem, basis, last.a, last.u)
     state, face, outcome, steps = pivot(problem, state, jnp.ones(()))
     a, u = _polish(problem, state, face.a)
-    gap, certified = certify(problem, a, u, 1.0)
+    point = Point(a, problem.y - problem.G @ a, u, u @ problem.G)
+    gap, certified = certify(problem, point, 1.0)
     infeasible, noise = (outcome == UNBOUNDED) & ~certified, problem.noise
-    if noise is not None:  # equations that all but agree count as consistent
+    if noise is not None:
         needed = 2 * norm(face.remainder)
-        forgiven = infeasible & (needed <= _TOLERANCE * norm(problem.y))
+        forgiven = infeasible & (needed <= _CONSISTENT * norm(problem.y))
         infeasible, noise = infeasible & ~forgiven, jnp.where(forgiven, needed, noise)
     condition = jnp.linalg.norm(state.basis.T)
-    return Result(a, u, gap, certified, infeasible, last.steps + steps, condition), noise
+    return Result(
+        a, u, gap, certified, infeasible, last.steps + steps, condition
+    ), noise
 
 
 def _polish(problem: Problem, state: Active, a: Slots) -> tuple[Terms, Rows]:
@@ -87,31 +91,3 @@ def _polish(problem: Problem, state: Active, a: Slots) -> tuple[Terms, Rows]:
     a = jnp.where(jnp.abs(a) < error, 0.0, a)
     a = jnp.where(a < least + error, least, jnp.where(a > most - error, most, a))
     return basis.scatter(a, state.held), u
-
-
-def certify(
-    problem: Problem, a: Terms, u: Rows, scale: Terms | float
-) -> tuple[Scalar, Array]:
-    """The duality gap, and whether it proves `a` optimal to the tolerance.
-
-    The gap is summed from parts that are each positive, so nothing cancels. `scale`
-    holds the columns' norms, which set the rounding of each correlation.
-    """
-    G, y, penalty, noise = problem
-    residual = y - G @ a
-    rounding = 4 * ROUNDING * (norm(y) + norm(scale * a))
-    shrink, c = penalty.reconcile(u @ G, a, 4 * ROUNDING * norm(u) * scale)
-    u = shrink * u
-    best = jnp.clip(a, *penalty.coefficients(c))
-    gap = jnp.sum(penalty.weights * (jnp.abs(a) - jnp.abs(best)) - c * (a - best))
-    objective = penalty.weights @ jnp.abs(a)
-    if noise is None:
-        gap += norm(residual - u) ** 2 / 2
-        objective += residual @ residual / 2
-        feasible = True
-    else:
-        gap += jnp.abs(noise * norm(u) - u @ residual)
-        slack = jnp.minimum(rounding, _TOLERANCE * norm(y)) + _TOLERANCE * noise
-        feasible = norm(residual) <= noise + slack
-    floor = rounding * (norm(u) + (rounding if noise is None else 0))
-    return gap, feasible & (gap <= _TOLERANCE * objective + floor) & (gap < jnp.inf)
