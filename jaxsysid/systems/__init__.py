@@ -11,6 +11,8 @@ from ._catalogue import (
     StandardMap,
     VanDerPol,
 )
+from ._generator import LieGenerator, lie_generator
+from ._mean_field import MeanField
 from ._oscillators import Daido, Kuramoto, order_parameter
 from ._simulate import simulate
 
@@ -20,12 +22,15 @@ __all__ = [
     "Henon",
     "Ikeda",
     "Kuramoto",
+    "LieGenerator",
     "Lorenz",
     "LotkaVolterra",
+    "MeanField",
     "Rossler",
     "SinePower",
     "StandardMap",
     "VanDerPol",
+    "lie_generator",
     "order_parameter",
     "simulate",
 ]

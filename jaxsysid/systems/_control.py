@@ -61,8 +61,7 @@ def _scaled_error(error: Array | ErrorPair, allowed: Array) -> Array:
 def first_step(ts: Array, x0: Array, rate: Array) -> Float[Array, ""]:
     """A step over which no variable changes by much of its own size."""
     pace = _rms(jnp.where(x0 == 0, 0, rate / x0))
-    step = jnp.minimum(ts[min(1, len(ts) - 1)], 0.01 / jnp.fmax(pace, 1 / ts[-1]))
-    return jnp.maximum(step, _EPSILON * ts[-1])
+    return jnp.maximum(jnp.minimum(ts[1], 0.01 / jnp.fmax(pace, 1)), _EPSILON)
 
 
 class Controller(diffrax.AbstractStepSizeController):
@@ -73,7 +72,7 @@ class Controller(diffrax.AbstractStepSizeController):
     errors within the rounding of the largest variable pass too.
 
     Attributes:
-        ts: The sample times, from 0.
+        ts: The sample times, from 0 to 1.
         landing: Whether steps end on every sample.
         watchful: Whether no step may be longer than the longest gap between samples.
             That always holds at rest, where a longer one could miss a kick.
@@ -127,7 +126,7 @@ class Controller(diffrax.AbstractStepSizeController):
         error = jnp.where(finite & ~jnp.isnan(error), error, np.inf)
 
         # A jump in the rate is crossed by force, where time cannot be cut finer.
-        least = 16 * _EPSILON * jnp.maximum(t0, _EPSILON**2 * self.ts[-1])
+        least = 16 * _EPSILON * jnp.maximum(t0, _EPSILON**2)
         at_least = state.step <= least * (1 + 1e-6)
         keep = finite & ((error < 1) | at_least)
         t = jnp.where(keep, t1, t0)
@@ -166,9 +165,9 @@ class Controller(diffrax.AbstractStepSizeController):
         steps = state.steps + 1
         looking = steps % _WINDOW == 0
         earlier, later = state.marks
-        needed = steps + _WINDOW * (self.ts[-1] - t) / (t - later)
+        needed = steps + _WINDOW * (1 - t) / (t - later)
         hopeless = (needed > self.max_steps) & (t - later <= 1.1 * (later - earlier))
-        exhausted = (steps >= self.max_steps) & (t < self.ts[-1])
+        exhausted = (steps >= self.max_steps) & (t < 1)
         return state._replace(
             steps=steps,
             marks=jnp.where(looking, jnp.stack([later, t]), state.marks),

@@ -13,6 +13,8 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt8, UInt64
 from ..core import require_memory
 from . import _signs
 
+# Up to this many signs, or this rank, a product of floats beats one of bits.
+_DENSE_LIMIT, _LOW_RANK = 2**16, 32
 # The most bytes that a stored coupling may take: N = K = 32,768.
 _STORED_LIMIT = 2**28
 # Groups of eight summed in one loop on a CPU: their tables then stay in its cache.
@@ -119,14 +121,21 @@ class Regenerated(eqx.Module):
 
     def rows(self, start: Any, count: int) -> UInt8[Array, "count rank"]:
         """Rows 8 start to 8 (start + count), with eight rows to a byte."""
-        seeds = jax.lax.dynamic_slice_in_dim(self.seeds, start, count)
-        tiles = _signs.draw_tiles(seeds[:, None], jnp.arange(_tiles(self.rank))[None])
-        return _signs.as_bytes(_signs.transpose_tiles(tiles))
+        rows, columns = start + jnp.arange(count), jnp.arange(_width(self.rank))
+        return _signs.as_bytes(
+            _signs.transpose_tiles(self._draw(rows[:, None], columns[None]))
+        )
 
     def columns(self, start: Any, count: int) -> UInt8[Array, "count size"]:
         """Columns 8 start to 8 (start + count), with eight columns to a byte."""
-        columns = start + jnp.arange(count)
-        return _signs.as_bytes(_signs.draw_tiles(self.seeds[None], columns[:, None]))
+        rows, columns = (
+            jnp.arange(_width(8 * len(self.seeds))),
+            start + jnp.arange(count),
+        )
+        return _signs.as_bytes(self._draw(rows[None], columns[:, None]))
+
+    def _draw(self, rows: Array, columns: Array) -> Array:
+        return _signs.draw_tiles(self.seeds.at[rows].get(mode="clip"), columns)
 
 
 class Stored(eqx.Module):
@@ -157,9 +166,18 @@ class Packed(Coupling):
 
 
 def _tiles(length: int) -> int:
-    """The tiles along a side; a long side is padded to whole loops of the CPU's."""
+    """The tiles along a side that is summed over: a long one fills whole CPU loops."""
     tiles = -(-length // 8)
     return tiles + (-tiles % _CPU_GROUPS if tiles > _CPU_GROUPS else 0)
+
+
+def _width(length: int) -> int:
+    """The tiles along the other side: an odd number of 64-byte cache lines.
+
+    The rows that one loop reads then fall in different sets of the cache.
+    """
+    tiles = -(-length // 8)
+    return tiles + (8 - tiles) % 16
 
 
 @eqx.filter_jit
@@ -179,7 +197,7 @@ def _sweep(read: Callable, x: Array, product: Callable, groups: int) -> Array:
         return product(read(start, groups), block)
 
     starts = np.arange(0, tiles, groups)
-    zero = jnp.zeros(jax.eval_shape(term, starts[0], blocks[0]).shape)
+    zero = jnp.zeros_like(jax.eval_shape(term, starts[0], blocks[0]))
     total, _ = jax.lax.scan(
         lambda total, item: (total + term(*item), None), zero, (starts, blocks)
     )
@@ -193,23 +211,34 @@ def _two_passes(coupling: Packed, x: Array, product: Callable, groups: int) -> A
     return _sweep(signs.columns, weighted, product, groups)[:size]
 
 
+def _on_cpu(coupling: Packed, x: Array) -> Array:
+    # XLA makes a look-up one vector load only for a complex number or floats in fours.
+    columns = x.shape[1]
+    if columns == 2:
+        pair = jax.lax.complex(x[:, :1], x[:, 1:])
+        pair = _two_passes(coupling, pair, _signs.table_product, _CPU_GROUPS)
+        return jnp.concatenate([pair.real, pair.imag], axis=1)
+    padded = jnp.pad(x, ((0, 0), (0, -columns % 4)))
+    return _two_passes(coupling, padded, _signs.table_product, _CPU_GROUPS)[:, :columns]
+
+
+def _on_gpu(coupling: Packed, x: Array) -> Array:
+    groups = max(1, _GPU_BYTES // max(coupling.size, coupling.rank))
+    return _two_passes(coupling, x, _signs.reduced_product, groups)
+
+
 @_signs.sharing_passes
-def _fastest_product(coupling: Packed, x: Array) -> Array:
-    gpu_groups = max(1, _GPU_BYTES // max(coupling.size, coupling.rank))
-    return jax.lax.platform_dependent(
-        x,
-        cpu=lambda x: _two_passes(coupling, x, _signs.table_product, _CPU_GROUPS),
-        default=lambda x: _two_passes(coupling, x, _signs.reduced_product, gpu_groups),
-    )
-
-
 @jax.jit
+def _shared_product(coupling: Packed, x: Array) -> Array:
+    return jax.lax.platform_dependent(coupling, x, cpu=_on_cpu, default=_on_gpu)
+
+
 @jax.custom_jvp
 def _packed_product(coupling: Packed, x: Array) -> Array:
-    return _fastest_product(coupling, x)
+    return _shared_product(coupling, x)
 
 
-@_packed_product.__wrapped__.defjvp
+@_packed_product.defjvp
 def _packed_product_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     tangent = _two_passes(primals[0], tangents[1], _signs.unpacked_product, 8)
     return _packed_product(*primals), tangent
@@ -220,9 +249,9 @@ def random_coupling(key: PRNGKeyArray, size: int, rank: int) -> Coupling:
 
     The entries depend on the key, N and K alone, whichever form holds them.
     """
-    seeds = jax.random.bits(key, (_tiles(size),), np.uint64)
+    seeds = jax.random.bits(key, (-(-size // 8),), np.uint64)
     signs = Regenerated(seeds, rank)
-    if rank <= 32 or size * rank <= 2**16:
+    if rank <= _LOW_RANK or size * rank <= _DENSE_LIMIT:
         return LowRank(size, _unpacked(signs, size, rank))
     if size * rank / 4 <= _STORED_LIMIT:
         signs = Stored(signs.rows(0, _tiles(size)), signs.columns(0, _tiles(rank)))

@@ -46,12 +46,11 @@ class _Interpolant(diffrax.AbstractLocalInterpolation):
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Array:
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
-        share = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
+        share = (t0 - self.t0) / (self.t1 - self.t0)
         change = jnp.zeros_like(self.y0)
         for power, coefficient in reversed(list(enumerate(self.coefficients))):
             change = (change + coefficient) * (1 - share if power % 2 else share)
-        # The first sample is x0 even if the rate there is not finite.
-        return self.y0 + jnp.where(jnp.isfinite(change), change, 0)
+        return self.y0 + change
 
 
 class Dop853(diffrax.AbstractAdaptiveSolver):
@@ -84,16 +83,17 @@ class Dop853(diffrax.AbstractAdaptiveSolver):
     ) -> tuple[Array, ErrorPair, dict[str, Any], Array, diffrax.RESULTS]:
         step = t1 - t0
 
-        def add_stage(rates: Array, stage: tuple) -> tuple[Array, None]:
-            index, node, weights = stage
-            y = y0 + step * _combine(weights, rates)
+        def add_stage(carry: tuple, stage: tuple) -> tuple[tuple, None]:
+            (y, rates), (index, node, following) = carry, stage
             rate = terms.vf(t0 + node * step, y, args)
-            return jax.lax.dynamic_update_index_in_dim(rates, rate, index, 0), None
+            rates = jax.lax.dynamic_update_index_in_dim(rates, rate, index, 0)
+            return (y0 + step * _combine(following, rates), rates), None
 
         # A loop, so that the system is compiled once and not fifteen times.
         rates = jnp.zeros((16, *y0.shape)).at[0].set(solver_state)
-        stages = np.arange(1, 16), NODES[1:], STAGES[1:]
-        rates, _ = jax.lax.scan(add_stage, rates, stages)
+        start = y0 + step * NODES[1] * solver_state, rates
+        stages = np.arange(1, 16), NODES[1:], np.roll(STAGES, -1, axis=0)[1:]
+        (_, rates), _ = jax.lax.scan(add_stage, start, stages)
         coefficients = tuple(step * _combine(row, rates) for row in _POLYNOMIAL)
         errors = ErrorPair(*(step * _combine(row, rates) for row in ERRORS))
         dense = {"y0": y0, "coefficients": coefficients}

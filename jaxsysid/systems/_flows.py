@@ -32,25 +32,33 @@ def integrate(
     problem: Problem, settings: FlowSettings, backwards: bool
 ) -> tuple[Array, Outcome]:
     """The observed states at the problem's times, NaN after a failure."""
-    # Time is counted from the start, so that a late one costs no precision.
-    origin = problem.ts[0]
-    ts = problem.ts - origin
-    rate = problem.rule(origin, problem.x0)
+    if len(problem.ts) == 1:
+        no = jnp.asarray(False)
+        return problem.observe(problem.x0)[None], Outcome(problem.ts[0], no, no)
+    # Time runs from 0 to 1. A late start then costs no precision, and XLA drops
+    # Diffrax's branch for an empty interval, which holds two more copies of the record.
+    origin, span = problem.ts[0], problem.ts[-1] - problem.ts[0]
+    ts = jnp.minimum((problem.ts - origin) / span, 1).at[-1].set(1)
+
+    def field(t: Any, x: Array, _: None) -> Array:
+        return span * problem.rule(origin + span * t, x)
+
+    rate = field(0.0, problem.x0, None)
     solver, landing = settings.solver, settings.landing
     if isinstance(solver, diffrax.AbstractImplicitSolver):
         # Their dense output is of third order, and worse for stiff variables.
         solver, landing = Implicit(solver, settings.tolerance), True
-    gap = jnp.diff(ts).max(initial=0)
+    gap = jnp.diff(ts).max()
     controller = Controller(
         settings.tolerance, ts, gap, settings.max_steps, landing, settings.watchful
     )
     samples = diffrax.SubSaveAt(ts=ts, fn=lambda t, x, _: problem.observe(x))
     end = diffrax.SubSaveAt(t1=True, fn=lambda t, x, _: None)
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(lambda t, x, _: problem.rule(origin + t, x)),
+        diffrax.ODETerm(field),
         solver,
         t0=0.0,
-        t1=ts[-1],
+        t1=1.0,
         dt0=first_step(*jax.lax.stop_gradient((ts, problem.x0, rate))),
         y0=problem.x0,
         saveat=diffrax.SaveAt(subs=(samples, end), controller_state=True),
@@ -65,9 +73,10 @@ def integrate(
     )
     (_, (elapsed,)), (xs, _) = solution.ts, solution.ys  # pyright: ignore
     stalled = solution.controller_state.stalled  # pyright: ignore[reportOptionalMemberAccess]
-    finished = elapsed >= ts[-1]
-    reached = jnp.expand_dims(ts <= elapsed, range(1, xs.ndim))
-    # A run that fails at once has saved nothing, not even its start.
-    xs = jnp.where(reached, xs, np.nan).at[0].set(problem.observe(problem.x0))
-    t_end = jnp.where(finished, problem.ts[-1], origin + elapsed)
+    finished = elapsed >= 1
+    # Diffrax marks what it did not reach as infinite, and that may be the start too.
+    times = jnp.expand_dims(ts, range(1, xs.ndim))
+    xs = jnp.where(times <= elapsed, xs, np.nan)
+    xs = jnp.where((times == 0) & (elapsed == 0), problem.observe(problem.x0)[None], xs)
+    t_end = jnp.where(finished, problem.ts[-1], origin + span * elapsed)
     return xs, Outcome(t_end, ~finished & ~stalled, stalled)

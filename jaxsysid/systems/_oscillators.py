@@ -78,7 +78,7 @@ def require_frequencies(frequencies: str) -> None:
         )
 
 
-def _read_strength(strength: Any) -> Any:
+def read_strength(strength: Any) -> Any:
     value = as_inexact(strength, "strength")
     if value.ndim or value.dtype.kind == "c":
         raise ValueError("`strength` must be one real number. For several, use `vmap`.")
@@ -112,9 +112,16 @@ class Daido(Flow):
     """
 
     omega: Float[Array, " size"] = eqx.field(converter=_read_omega)
-    strength: Float[Array, ""] = eqx.field(converter=_read_strength)
+    strength: Float[Array, ""] = eqx.field(converter=read_strength)
     coupling: Coupling
     atol: ClassVar[float] = _PHASE_TOLERANCE
+
+    def __check_init__(self) -> None:
+        if len(self.omega) != self.coupling.size:
+            raise ValueError(
+                f"`omega` has {len(self.omega)} frequencies, but the coupling joins "
+                f"{self.coupling.size} oscillators."
+            )
 
     @classmethod
     def random(
@@ -137,6 +144,8 @@ class Daido(Flow):
         """
         require_x64()
         require_frequencies(frequencies)
+        if not eqx.is_array(key):
+            raise TypeError(f"`key` must be like `jax.random.key(0)`, not {key!r}.")
         size, rank = as_count(size, "size", 1), as_count(rank, "rank", 2)
         if rank % 2:
             raise ValueError(
@@ -210,7 +219,7 @@ class Kuramoto(Flow):
         self, omega: Any, weights: Any = None, strength: Float[ArrayLike, ""] = 1.0
     ) -> None:
         self.omega = _read_omega(omega)
-        self.strength = _read_strength(strength)
+        self.strength = read_strength(strength)
         self.coupling = _read_weights(weights, len(self.omega))
 
     def __call__(

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Integer, UInt8, UInt64
+from jaxtyping import Array, Float, Inexact, Integer, UInt8, UInt64
 
 # Row b holds the eight signs that the byte b stands for.
 _BYTE_SIGNS = 1.0 - 2.0 * ((np.arange(256)[:, None] >> np.arange(8)) & 1)
@@ -54,21 +54,12 @@ def unpacked_product(
 
 
 def table_product(
-    packed: UInt8[Array, "group row"], x: Float[Array, "8*group column"]
-) -> Float[Array, "row column"]:
+    packed: UInt8[Array, "group row"], x: Inexact[Array, "8*group column"]
+) -> Inexact[Array, "row column"]:
     """The same product, looking each byte up among the 256 signed sums of its group.
 
-    That is one addition for eight multiplications. XLA's CPU code for a look-up is one
-    vector load only if an entry is a complex number or a multiple of four floats.
+    That is one addition in place of eight multiplications, which suits a CPU.
     """
-    columns = x.shape[1]
-    if columns == 2:
-        pair = _look_up(packed, jax.lax.complex(x[:, :1], x[:, 1:]))
-        return jnp.concatenate([pair.real, pair.imag], axis=1)
-    return _look_up(packed, jnp.pad(x, ((0, 0), (0, -columns % 4))))[:, :columns]
-
-
-def _look_up(packed: Array, x: Array) -> Array:
     groups = x.reshape(len(packed), 1, 8, -1)
     sums = sum(_BYTE_SIGNS[None, :, bit, None] * groups[:, :, bit] for bit in range(8))
     table = jnp.reshape(sums, (-1, x.shape[1]))
