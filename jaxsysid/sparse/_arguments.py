@@ -1,5 +1,6 @@
 """Checking the solvers' arguments, and gathering their results target by target."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from ..core import Status, as_inexact, is_traced, require_memory, require_x64
+from ..core import Status, as_inexact, is_traced, namespace, require_memory, require_x64
 from ._problem import Penalty
 from ._solution import Solution
 
@@ -31,7 +32,7 @@ def read_regression(G: Any, y: Any, *, real: bool) -> tuple[Array, Array]:
     """`G` as `(row, term)` and `y` as `(row,)` or `(row, target)`."""
     require_x64()
     shape = getattr(G, "shape", ())
-    if len(shape) == 2:
+    if len(shape) == 2 and math.prod(shape) > 10**6:  # asking costs a small solve
         require_memory(
             8 * (4 * shape[0] * shape[1] + 4 * min(shape) ** 2),
             f"A regression on `G` of shape {shape}",
@@ -53,14 +54,19 @@ def read_regression(G: Any, y: Any, *, real: bool) -> tuple[Array, Array]:
 
 
 def read_per_target(value: Any, argument: str, y: Array) -> Array:
-    """A number, or one for each target."""
-    return _read_shaped(value, argument, {(), y.shape[1:]}, "target")
+    """A number, or one for each target, as `(target,)`."""
+    array = _read_shaped(value, argument, {(), y.shape[1:]}, "target")
+    return namespace(array).broadcast_to(array, (y.size // len(y),))
 
 
 def read_per_term(value: Any, argument: str, G: Array, y: Array) -> Array:
-    """A number, one for each term, or one for each coefficient."""
+    """A number, one for each term or one for each coefficient, as `(target, term)`.
+
+    All these forms then share one compiled program.
+    """
     shapes = {(), G.shape[1:], G.shape[1:] + y.shape[1:]}
-    return _read_shaped(value, argument, shapes, "term")
+    array = _read_shaped(value, argument, shapes, "term")
+    return namespace(array).broadcast_to(array.T, (y.size // len(y), G.shape[1]))
 
 
 def read_penalty(weights: Any, lower: Any, upper: Any, G: Array, y: Array) -> Penalty:
@@ -116,18 +122,13 @@ def failures_of(
     ).any()
     if penalty is not None:
         sizes["weights"] = penalty.weights
-        lower, upper = (spread(bound, G, y) for bound in penalty[1:])
+        _, lower, upper = penalty
         valid = (lower <= upper) & (lower < jnp.inf) & (upper > -jnp.inf)
         failures["`lower` and `upper` leave a term no finite value."] = ~valid.all()
     for name, size in sizes.items():
         valid = (size >= 0) & (size < jnp.inf)
         failures[f"`{name}` must be finite and not negative."] = ~valid.all()
     return failures
-
-
-def spread(per_term: Array, G: Array, y: Array) -> Array:
-    """A value of `read_per_term`, as `(target, term)`."""
-    return jnp.broadcast_to(per_term.T, (y.size // len(y), G.shape[1]))
 
 
 def each_target(

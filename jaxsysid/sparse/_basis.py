@@ -56,6 +56,10 @@ class Basis(NamedTuple):
         """Which slots hold a term."""
         return self.terms != EMPTY
 
+    def sensitivities(self) -> Slots:
+        """The most that each coefficient moves for a unit change in the target."""
+        return jnp.sqrt((self.T * self.T) @ jnp.ones(len(self.T)))
+
     def gather(self, values: Terms) -> Slots:
         """Each slot's value, or zero."""
         return values.at[self.terms].get(mode="fill", fill_value=0)

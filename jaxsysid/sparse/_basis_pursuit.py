@@ -15,7 +15,6 @@ from ._arguments import (
     read_penalty,
     read_per_target,
     read_regression,
-    spread,
 )
 from ._compression import compress
 from ._problem import Penalty, Problem, Scalar, Terms, column_scales
@@ -62,10 +61,8 @@ def _basis_pursuit(
     ) -> tuple[Solution, Failures]:
         return reweighted(_minimise, Problem(G, target, *options), rounds)
 
-    penalties = Penalty(*(spread(part, G, y) for part in penalty))
-    noises = jnp.broadcast_to(noise, len(penalties.weights))
     mistakes = failures_of(G, y, penalty, noise=noise)
-    return each_target(one, y, (penalties, noises), mistakes)
+    return each_target(one, y, (penalty, noise), mistakes)
 
 
 @search

@@ -59,9 +59,10 @@ def _best(
             lambda pair: _follow(*pair, alphas[stage]), (parts, states)
         )
         found = found.sum(0)
+        errors = errors.at[stage].set(found)
         # With no pivots the error is level, and smaller columns may be yet to enter.
-        in_vain = (steps > 1).any() & (found.min() > errors.min())
-        return states, errors.at[stage].set(found), followed.all(), in_vain, stage + 1
+        in_vain = (steps > 1).any() & (found[-1] > errors.min())
+        return states, errors, followed.all(), in_vain, stage + 1
 
     start = (jax.vmap(_start)(parts), jnp.full(alphas.shape, jnp.inf), True, False, 0)
     _, errors, followed, _, _ = jax.lax.while_loop(goes_on, one_stage, start)

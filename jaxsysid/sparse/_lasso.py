@@ -16,7 +16,6 @@ from ._arguments import (
     read_penalty,
     read_per_target,
     read_regression,
-    spread,
 )
 from ._compression import is_tall, solve_tall
 from ._cross_validation import best_alpha, best_share
@@ -114,10 +113,8 @@ def _lasso(G: Array, y: Array, alpha: Array, penalty: Penalty, rounds: int) -> C
     ) -> tuple[Solution, Failures]:
         return _fit(Problem(G, target, options[1]), options[0], rounds)
 
-    penalties = Penalty(*(spread(part, G, y) for part in penalty))
-    alphas = jnp.broadcast_to(alpha, len(penalties.weights))
     mistakes = failures_of(G, y, penalty, alpha=alpha)
-    return each_target(one, y, (alphas, penalties), mistakes)
+    return each_target(one, y, (alpha, penalty), mistakes)
 
 
 @functools.partial(jax.jit, static_argnames=("rounds", "folds", "weighted"))
@@ -145,8 +142,7 @@ def _lasso_cv(
     if alphas is not None:
         valid = (alphas > 0) & (alphas < jnp.inf)
         mistakes["`alphas` must be positive and finite."] = ~valid.all()
-    penalties = Penalty(*(spread(part, G, y) for part in penalty))
-    return each_target(one, y, penalties, mistakes)
+    return each_target(one, y, penalty, mistakes)
 
 
 def _largest_alpha(problem: Problem, weighted: bool) -> Scalar:

@@ -152,8 +152,12 @@ def _most_astray(
     basis = state.basis
     slope = problem.penalty.take(basis.terms).coefficients(basis.gather(state.goal))
     nearest = jnp.clip(face.a, *slope)
-    distance = jnp.abs(face.a - nearest) / jnp.linalg.norm(basis.T, axis=1)
-    distance = jnp.where(basis.filled, distance, 0.0)
+    excess = jnp.where(basis.filled, jnp.abs(face.a - nearest), 0.0)
+    distance = jax.lax.cond(
+        excess.any(),
+        lambda: jnp.where(excess > 0, excess / basis.sensitivities(), 0.0),
+        lambda: excess,
+    )
     slot = jnp.argmax(distance)
     return slot, distance[slot] > face.rounding, nearest[slot]
 

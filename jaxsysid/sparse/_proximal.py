@@ -10,6 +10,7 @@ from jaxtyping import Array
 from ._problem import Problem, Rows, Scalar, Terms, norm
 
 _ROUND = 10  # steps between looks at the support
+_SETTLED = 0.03  # the share of the support that may still change in a round
 _BREGMAN = 0.1  # the inner penalty, as a share of that which keeps every term out
 
 
@@ -61,12 +62,14 @@ def _rounds(problem: Problem, a: Terms, strength: Scalar) -> tuple[Terms, Rows, 
         target = problem.y if problem.noise is None else problem.y + residual
         inner = problem._replace(y=target)
         new = jax.lax.fori_loop(0, _ROUND, lambda _, x: _step(inner, strength, x), old)
-        changes = jnp.sum(jnp.sign(new.a) != jnp.sign(old.a))
+        changes = jnp.sum(
+            (jnp.sign(new.a) != jnp.sign(old.a)) - _SETTLED * (new.a != 0)
+        )
         return new, _excess(inner, new.fit), changes, steps + _ROUND
 
     fit = problem.G @ a
     start = _Iterate(a, fit, a, fit, jnp.zeros(()), jnp.ones(()))
-    carry = (start, jnp.zeros_like(fit), 1, 0)
+    carry = (start, jnp.zeros_like(fit), 1.0, 0)
     last, residual, _, steps = jax.lax.while_loop(unsettled, one_round, carry)
     return last.a, residual / strength, steps
 

@@ -14,6 +14,8 @@ from ._proximal import descend
 
 _CONSISTENT = 1e-9  # equations that agree to this share of `y` count as consistent
 _ATTEMPTS = 6
+# Where its columns are more alike than this, a first-order support is mostly wrong.
+_FIRST_CONDITION = 30.0
 
 
 class Result(NamedTuple):
@@ -49,7 +51,7 @@ def solve(problem: Problem, a: Terms) -> Result:
     def attempt(carry: tuple) -> tuple:
         # Later attempts clear the rounding that updates have left in the basis.
         last, noise, count = carry
-        condition = jnp.where(count == 0, 1e5, 1e13)
+        condition = jnp.where(count == 0, _FIRST_CONDITION, 1e13)
         return *_finish(problem._replace(noise=noise), last, condition), count + 1
 
     start = Result.guess(a, len(u))._replace(u=u, steps=steps)
@@ -86,7 +88,7 @@ def _polish(problem: Problem, state: Active, a: Slots) -> tuple[Terms, Rows]:
     residual = y - G @ basis.scatter(a, state.held)
     strength = 1.0 if noise is None else jnp.where(norm(u) > 0, noise / norm(u), 0.0)
     a = a + basis.T @ (basis.Q @ (residual - strength * u))
-    error = ROUNDING * (norm(y) + norm(a)) * jnp.linalg.norm(basis.T, axis=1)
+    error = ROUNDING * (norm(y) + norm(a)) * basis.sensitivities()
     least, most = penalty.take(basis.terms).coefficients(basis.gather(state.goal))
     a = jnp.where(jnp.abs(a) < error, 0.0, a)
     a = jnp.where(a < least + error, least, jnp.where(a > most - error, most, a))

@@ -13,7 +13,6 @@ from ._arguments import (
     failures_of,
     read_per_term,
     read_regression,
-    spread,
 )
 from ._solution import Solution
 from ._transforms import search
@@ -42,7 +41,6 @@ def stlsq(G: ArrayLike, y: ArrayLike, threshold: ArrayLike) -> Solution:
 @jax.jit
 def _stlsq(G: Array, y: Array, threshold: Array) -> Checked:
     mistakes = failures_of(G, y, None, threshold=threshold)
-    thresholds = spread(threshold, G, y)
     table, terms = jnp.column_stack([G, y]), G.shape[1]
     if len(table) > table.shape[1]:
         table = triangularise(table)
@@ -56,7 +54,7 @@ def _stlsq(G: Array, y: Array, threshold: Array) -> Checked:
         return Solution(a / scale, jnp.zeros(()), steps), {}
 
     return each_target(
-        one, table[:, terms:].reshape(-1, *y.shape[1:]), thresholds, mistakes
+        one, table[:, terms:].reshape(-1, *y.shape[1:]), threshold, mistakes
     )
 
 

@@ -28,7 +28,7 @@ def working_sizes(G: Array) -> list[int]:
     """The sizes of the working sets that pay, in the order in which they are tried."""
     rows, terms = G.shape
     size = max(64, rows // 4)
-    return [each for each in (size, 3 * size) if 3 * each <= terms and each <= 2 * rows]
+    return [each for each in (size, 4 * size) if 3 * each <= terms and each <= 2 * rows]
 
 
 def solve_wide(problem: Problem, a: Terms) -> Result:
