@@ -33,7 +33,7 @@ class MeanField(Flow):
     the same Z and never returns.
 
     >>> crowd = MeanField(strength=1)
-    >>> float(crowd.order_parameter(crowd.state([0, np.pi / 2])).round(4))
+    >>> round(float(crowd.order_parameter(crowd.state([0, np.pi / 2]))), 4)
     0.7071
 
     Attributes:

@@ -22,13 +22,13 @@ from ._coupling import AllToAll, Coupling, Dense, Edges, random_coupling
 Frequencies = Literal["normal", "lorentzian"]
 
 # Phases grow without bound, so a relative tolerance would loosen as time passes.
-_PHASE_TOLERANCE = 1e-10
+_PHASE_TOLERANCE = 1e-11
 
 
 def order_parameter(theta: Float[ArrayLike, "*batch size"]) -> Float[Array, "*batch"]:
     """Kuramoto's r = |mean exp(iθ)|, over the last axis.
 
-    >>> float(order_parameter([0, np.pi / 2]).round(4))
+    >>> round(float(order_parameter([0, np.pi / 2])), 4)
     0.7071
     """
     require_x64()

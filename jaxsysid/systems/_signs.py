@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Inexact, Integer, UInt8, UInt64
 
-# Row b holds the eight signs that the byte b stands for.
-_BYTE_SIGNS = 1.0 - 2.0 * ((np.arange(256)[:, None] >> np.arange(8)) & 1)
+# Row b holds the four signs that the half-byte b stands for.
+_NIBBLE_SIGNS = 1.0 - 2.0 * ((np.arange(16)[:, None] >> np.arange(4)) & 1)
 
 
 def draw_tiles(
@@ -60,9 +60,10 @@ def table_product(
 
     That is one addition in place of eight multiplications, which suits a CPU.
     """
-    groups = x.reshape(len(packed), 1, 8, -1)
-    sums = sum(_BYTE_SIGNS[None, :, bit, None] * groups[:, :, bit] for bit in range(8))
-    table = jnp.reshape(sums, (-1, x.shape[1]))
+    fours = x.reshape(-1, 1, 4, x.shape[1])
+    halves = (_NIBBLE_SIGNS[None, :, :, None] * fours).sum(axis=2)
+    low, high = jnp.unstack(halves.reshape(len(packed), 2, 16, -1), axis=1)
+    table = (high[:, :, None] + low[:, None]).reshape(-1, x.shape[1])
     entries = [
         table.at[row.astype(np.uint32) + 256 * group].get(mode="promise_in_bounds")
         for group, row in enumerate(packed)
