@@ -24,7 +24,9 @@ class Checked(NamedTuple):
 
     def unwrap(self) -> Solution:
         """The solution, after raising for bad arguments where they are concrete."""
-        self.arguments.throw()
+        # Reading the code first spares the usual call a tenth of a millisecond.
+        if not is_traced(self.arguments.code) and int(self.arguments.code):
+            self.arguments.throw()
         return self.solution
 
 
@@ -100,8 +102,8 @@ def _read_shaped(value: Any, argument: str, shapes: set, each: str) -> Array:
     array = _read_real(value, argument)
     if array.shape not in shapes:
         raise ValueError(
-            f"`{argument}` must be a number or have a value for each {each}, with shape "
-            f"{' or '.join(map(str, sorted(shapes)))}, but has shape {array.shape}."
+            f"`{argument}` must be a number or have a value for each {each}. Its "
+            f"shape is {array.shape}, not {' or '.join(map(str, sorted(shapes)))}."
         )
     return array
 

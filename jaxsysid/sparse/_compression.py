@@ -33,12 +33,6 @@ def solve_tall(problem: Problem, a: Terms) -> Result:
     """
     shift = 8 * np.sqrt(len(a)) * np.finfo(np.float64).eps
 
-    def attempt(first: Array, a: Terms) -> Result:
-        small = jax.lax.cond(
-            first, lambda: _compress_by_gram(problem, shift), lambda: compress(problem)
-        )
-        return solve(small, a)
-
     def again(carry: tuple[Result, Array]) -> Array:
         result, count = carry
         sound = result.certified & (shift * result.condition**2 < _GRAM_ERROR)
@@ -46,13 +40,20 @@ def solve_tall(problem: Problem, a: Terms) -> Result:
 
     def step(carry: tuple[Result, Array]) -> tuple[Result, Array]:
         last, count = carry
-        result = attempt(count == 0, jnp.nan_to_num(last.a))
+        small = jax.lax.cond(
+            count == 0,
+            lambda: _compress_by_gram(problem, shift),
+            lambda: compress(problem),
+        )
+        result = solve(small, jnp.nan_to_num(last.a))
         return result._replace(steps=result.steps + last.steps), count + 1
 
-    return jax.lax.while_loop(again, step, (Result.guess(a, len(a) + 1), 0))[0]
+    start = (Result.guess(a, len(a) + 1), jnp.array(0))
+    return jax.lax.while_loop(again, step, start)[0]
 
 
 def _compress_by_gram(problem: Problem, shift: float) -> Problem:
+    """Like `compress`, by Cholesky; `shift` keeps dependent columns from failing."""
     G, y = problem.G, problem.y
     cross = y @ G
     gram = jnp.block([[G.T @ G, cross[:, None]], [cross[None], (y @ y)[None, None]]])

@@ -56,7 +56,7 @@ def _best(
     def one_stage(carry: tuple) -> tuple:
         states, errors, _, _, stage = carry
         states, (found, followed, steps) = jax.lax.map(
-            lambda pair: _follow(*pair, alphas[stage]), (parts, states)
+            lambda pair: _follow(pair[0], pair[1], alphas[stage]), (parts, states)
         )
         found = found.sum(0)
         errors = errors.at[stage].set(found)
@@ -64,7 +64,8 @@ def _best(
         in_vain = (steps > 1).any() & (found[-1] > errors.min())
         return states, errors, followed.all(), in_vain, stage + 1
 
-    start = (jax.vmap(_start)(parts), jnp.full(alphas.shape, jnp.inf), True, False, 0)
+    errors = jnp.full(alphas.shape, jnp.inf)
+    start = (jax.vmap(_start)(parts), errors, jnp.array(True), False, 0)
     _, errors, followed, _, _ = jax.lax.while_loop(goes_on, one_stage, start)
     return jnp.argmin(errors), followed
 

@@ -80,11 +80,11 @@ def lasso_cv(
     arguments are those of `lasso`.
 
     Args:
-        folds: The number of held-out blocks. Each is a run of neighbouring rows, so a
-            time series is not tested on its own neighbours; shuffle rows that are sorted.
-        alphas: The candidates. By default, 100 fall through three decades from the least
-            alpha that keeps every penalised term out, as in scikit-learn. Up to nine more
-            decades follow, until the support changes without lowering the error.
+        folds: The number of held-out blocks. Each is a run of neighbouring rows, so
+            that a time series is not tested on its neighbours. Shuffle sorted rows.
+        alphas: The candidates. By default, 100 fall through three decades from the
+            least alpha that keeps every penalised term out, as in scikit-learn. Up to
+            nine more decades follow, until the support changes and the error rises.
 
     >>> G = jax.random.normal(jax.random.key(0), (40, 4))
     >>> print(lasso_cv(G, 2 * G[:, 1]).coefficients.round(6))
@@ -95,8 +95,8 @@ def lasso_cv(
     rounds, folds = as_count(reweight, "reweight"), as_count(folds, "folds", 2)
     if folds > len(G):
         raise ValueError(
-            f"`folds` is {folds}, but `G` has only {len(G)} rows to hold out. Use fewer "
-            "folds, or `lasso`."
+            f"`folds` is {folds}, but `G` has only {len(G)} rows to hold out. Use "
+            "fewer folds, or `lasso`."
         )
     if alphas is not None:
         alphas = candidates = as_inexact(alphas, "alphas")

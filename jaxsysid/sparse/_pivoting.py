@@ -41,8 +41,13 @@ class Active(NamedTuple):
 
 
 class Face(NamedTuple):
-    """The optimum for one basis: coefficients, what they leave of the target, whether
-    that is more than `rounding`, and 1/λ."""
+    """The optimum for one basis.
+
+    Attributes:
+        remainder: The part of the target that the basis does not span.
+        unexplained: Whether that is more than `rounding`.
+        inverse: 1/λ, which is infinite while the fit must be as close as it can.
+    """
 
     a: Slots
     remainder: Rows
@@ -116,16 +121,19 @@ def pivot(
     state, face, outcome, _, steps = jax.lax.while_loop(
         lambda carry: (carry[2] == RUNNING) & (carry[4] < limit),
         step,
-        (state, face, RUNNING, False, 0),
+        (state, face, jnp.array(RUNNING), False, jnp.array(0)),
     )
     return state, face, outcome, steps
 
 
 def _when(flag: Array, update: Callable[[Active], Active], state: Active) -> Active:
     """A loop of one trip or none: unlike a branch, it does not copy the state."""
-    return jax.lax.while_loop(
-        lambda carry: carry[0], lambda carry: (False, update(carry[1])), (flag, state)
-    )[1]
+    _, state = jax.lax.while_loop(
+        lambda carry: carry[0],
+        lambda carry: (~carry[0], update(carry[1])),
+        (flag, state),
+    )
+    return state
 
 
 def _solve_face(problem: Problem, state: Active, strength: Scalar) -> Face:

@@ -69,7 +69,7 @@ def _rounds(problem: Problem, a: Terms, strength: Scalar) -> tuple[Terms, Rows, 
 
     fit = problem.G @ a
     start = _Iterate(a, fit, a, fit, jnp.zeros(()), jnp.ones(()))
-    carry = (start, jnp.zeros_like(fit), 1.0, 0)
+    carry = (start, jnp.zeros_like(fit), 1.0, jnp.array(0))
     last, residual, _, steps = jax.lax.while_loop(unsettled, one_round, carry)
     return last.a, residual / strength, steps
 

@@ -29,8 +29,8 @@ def reweighted(
     a, results = jax.lax.scan(one_round, jnp.zeros_like(weights), length=rounds + 1)
     infeasible = results.infeasible.any()
     failures = {
-        "No coefficients within the bounds fit `y` to within `noise`. Raise `noise`, or "
-        "use `lasso`.": infeasible,
+        "No coefficients within the bounds fit `y` to within `noise`. Raise `noise`, "
+        "or use `lasso`.": infeasible,
         "The solver did not reach a certified optimum: `G` may be too ill-conditioned "
         "for double precision. See `.gap`.": ~results.certified.all() & ~infeasible,
     }

@@ -43,7 +43,7 @@ def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple[Terms, Terms]:
 
 
 def _on_face(problem: Problem, a: Terms) -> Terms:
-    """The solution in closed form, given which terms of `a` are free, and their signs."""
+    """The solution in closed form, given the free terms of `a` and their signs."""
     G, y, penalty, noise = problem
     free = penalty.is_free(a)
     bound = jnp.where(a == penalty.lower, penalty.lower, penalty.upper)

@@ -32,7 +32,7 @@ def working_sizes(G: Array) -> list[int]:
 
 
 def solve_wide(problem: Problem, a: Terms) -> Result:
-    """Try each size of working set; a dense or ill-conditioned support takes them all."""
+    """Try working sets, then all the columns if the support is too hard."""
     G, y, penalty, _ = problem
     a = jnp.clip(a, penalty.lower, penalty.upper)
     u = jax.lax.cond(a.any(), lambda: y - G @ a, lambda: y)
