@@ -7,15 +7,18 @@ jax.config.update("jax_enable_x64", True)
 
 from . import features, sparse, systems  # noqa: E402
 from .core import Flow, Map, Trajectory  # noqa: E402
-from .equations import Model  # noqa: E402
+from .equations import Model, Prior, identify, identify_map  # noqa: E402
 from .systems import simulate  # noqa: E402
 
 __all__ = [
     "Flow",
     "Map",
     "Model",
+    "Prior",
     "Trajectory",
     "features",
+    "identify",
+    "identify_map",
     "simulate",
     "sparse",
     "systems",

@@ -49,7 +49,7 @@ def latex_name(name: str) -> str:
         index = stem[len(letters) :]
         symbol = "\\" * (letters in _GREEK) + letters + f"_{{{index}}}" * bool(index)
     else:
-        symbol = _upright(stem)
+        symbol = as_latex_text(stem)
     return symbol + name[len(stem) :]
 
 
@@ -93,14 +93,15 @@ def _join(
     return text or "0"
 
 
-def _upright(text: str) -> str:
+def as_latex_text(text: str) -> str:
+    """Any text, set upright within mathematics."""
     return rf"\text{{{''.join(_ESCAPES.get(c, c) for c in text)}}}"
 
 
 def _latex_factor(factor: Factor, basis: Basis) -> str:
     power = f"^{{{factor.power}}}" * (factor.power > 1)
     if factor.kind == "custom":
-        return rf"\left({_upright(factor.label)}\right){power}"
+        return rf"\left({as_latex_text(factor.label)}\right){power}"
     names = " - ".join(latex_name(basis.variables.name(i)) for i in factor.variables)
     if factor.kind == "variable":
         return f"{{{names}}}{power}" if power else names

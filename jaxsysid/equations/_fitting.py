@@ -1,0 +1,307 @@
+"""The routes from samples to coefficients: by denoising, by regression or by a solver."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array, Bool
+
+from ..core import Status, is_traced, namespace, progress, require_memory
+from ..features import Basis
+from ..sparse import Solution
+from ._adequacy import NEGLIGIBLE, follows_past, follows_state, spaced
+from ._assessment import Assessment, fold, weigh
+from ._control import frozen, iterate, one_by_one, staged
+from ._denoising import Estimate, begin, converge, differentiable, follow, regress
+from ._form import Form
+from ._noise import block_length, block_sums
+from ._regression import Choice, Regression, choose, regression_of, screen, sense, shorten
+from ._selection import Menu, Problem, Subset, select
+from ._survey import Survey, survey
+from ._track import Piece, Samples, as_complex, as_real, lay_out, plan
+from ._unknowns import Unknowns
+from ._weak import Rows, join, plain_rows, weak_rows
+
+Fit = tuple[Array, Assessment]
+
+# The most unknowns that are fitted jointly, and the fewest terms left to an equation.
+_JOINT, _FEWEST_TERMS = 256, 24
+# Where the residual is not noise, more independent looks at it than this add nothing.
+import os
+_LOOKS = float(os.environ.get("LOOKS", 200))
+
+
+@staged("lengths", "form")
+def fit_default(
+    samples: Samples, basis: Basis, unknowns: Unknowns, *, lengths: tuple[int, ...], form: Form
+) -> Fit:
+    """Choose the terms from the data."""
+    count = count_rows(lengths, form, samples.derivatives is not None)
+    if samples.derivatives is None and count > _kept(unknowns) + 2:
+        return _by_denoising(samples, basis, unknowns, lengths, form)
+    rows = make_rows(samples, basis, lengths=lengths, form=form)
+    return _by_regression(rows, unknowns, samples.xs.dtype.kind == "c")
+
+
+def fit_with(
+    solver: Callable[[Any, Any], Solution], rows: Rows, unknowns: Unknowns, is_complex: bool
+) -> Fit:
+    """Let `solver` choose. It is called between stages, so a new one compiles little."""
+    terms, targets, factors = _scale(rows, equations=unknowns.equations, is_complex=is_complex)
+    solution = solver(terms, targets)
+    found = getattr(solution, "coefficients", None)
+    if found is None or np.shape(found) != factors.shape:
+        raise TypeError(
+            "`solver(G, y)` must return a `jsi.sparse.Solution` whose coefficients are "
+            f"(term, target), here {factors.shape}."
+        )
+    found = found if is_traced(found) else np.asarray(found)
+    return _assess_solution(found, factors, solution.status, rows, unknowns)
+
+
+@staged("lengths", "form")
+def make_rows(samples: Samples, basis: Basis, *, lengths: tuple[int, ...], form: Form) -> Rows:
+    """The rows of an ordinary regression on all the samples."""
+    pieces = _plan(samples, basis, lengths, form)
+    size = 8 * len(samples.xs) * len(basis.terms) * (3 if form.discrete else 1)
+    require_memory(size, "The regression", "Use a smaller `library` or fewer samples.")
+    scale, parts = None, []
+    for piece in pieces:
+        track = lay_out(samples, piece, form, scale)
+        scale = track.scale
+        parts.append(plain_rows(track, piece, basis))
+    return join(parts)
+
+
+def count_rows(lengths: tuple[int, ...], form: Form, measured_rates: bool) -> int:
+    """The number of conditions that trials of these lengths put on each equation."""
+    return sum(max(length - form.depth * (not measured_rates), 0) for length in lengths)
+
+
+def _plan(samples: Samples, basis: Basis, lengths: tuple[int, ...], form: Form) -> tuple[Piece, ...]:
+    """Pieces of a size that bounds memory; under a transform, a single piece."""
+    states, terms = len(basis.variables.states), len(basis.terms)
+    width = 8 * (states + 4) * (terms + 8 * states)
+    capacity = 1 << np.clip((2**30 // width).bit_length() - 1, 12, 16).item()
+    skip = form.depth - 1 if form.discrete else 0
+    pieces = plan(lengths, skip, None if is_traced(samples, basis) else capacity)
+    size = width * pieces[0].length * len(pieces[0].lanes) + 80 * terms**2
+    require_memory(size, f"Fitting {terms:,} terms", "Use a smaller `library`.")
+    return pieces
+
+
+def _kept(unknowns: Unknowns) -> int:
+    """How many terms of each equation take part in the joint fit."""
+    equations, terms = unknowns.terms.shape
+    if unknowns.ties is not None:
+        return terms
+    return min(terms, max(_JOINT // equations, _FEWEST_TERMS))
+
+
+def _shortlist(regression: Regression, unknowns: Unknowns) -> tuple[Unknowns, Array]:
+    """The unknowns to fit jointly, and the terms to start from."""
+    start = sense(regression, unknowns)
+    if _kept(unknowns) == unknowns.terms.shape[1]:
+        return unknowns, start.ravel()
+    return screen(shorten(regression), unknowns, start, _kept(unknowns))
+
+
+def _by_denoising(
+    samples: Samples, basis: Basis, unknowns: Unknowns, lengths: tuple[int, ...], form: Form
+) -> Fit:
+    first, *others = _plan(samples, basis, lengths, form)
+    track = lay_out(samples, first, form)
+    seen = survey(track)
+    start = np.zeros(unknowns.terms.size, bool)
+    if _kept(unknowns) < unknowns.terms.shape[1]:
+        rows = weak_rows(seen.track, seen.links, seen.guess, seen.pace, first, basis)
+        unknowns, start = one_by_one(_shortlist, regression_of(rows, unknowns), unknowns)
+    estimate, markup, adequate = one_by_one(_denoise, seen, basis, unknowns, start)
+    problem, count = estimate.problem, estimate.rows
+    if others:
+        problem, count, _ = regress(seen, basis, unknowns, estimate)
+        for piece in progress(others, "identify"):
+            more = survey(lay_out(samples, piece, form, track.scale), seen.pace)
+            part, rows = follow(more, basis, unknowns, estimate)
+            problem, count = problem._replace(gram=problem.gram + part.gram), count + rows
+        markup = markup * (1 + len(others))
+    menu = unknowns.menu(count).marked_up(markup)
+    subset = one_by_one(select, problem, menu, estimate.chosen, len(menu.added) * bool(others))
+    if is_traced(subset):
+        estimate = estimate._replace(values=subset.values)
+        values = differentiable(seen, basis, unknowns, estimate, subset.covariance)
+        subset = subset._replace(values=values)
+    failures = _failures(estimate.undefined, count <= unknowns.terms.size)
+    return _conclude(unknowns, problem, menu, subset, adequate, True, failures, track.is_complex)
+
+
+def _denoise(
+    seen: Survey, basis: Basis, unknowns: Unknowns, start: Array
+) -> tuple[Estimate, Array, Array]:
+    def fit(estimate: Estimate, markup: Array) -> tuple[Estimate, Array, Array]:
+        restart = estimate._replace(rounds=estimate.rounds.clip(0, 1), settled=estimate.settled & False)
+        estimate = converge(seen, basis, unknowns, restart, markup)
+        looks = seen.links.linked.sum() / block_length(seen)
+        return estimate, _innovations_are_noise(seen, estimate), looks
+
+    return _with_thrift(fit, begin(seen, start, np.zeros(start.shape)))
+
+
+def _by_regression(rows: Rows, unknowns: Unknowns, is_complex: bool) -> Fit:
+    def search(rows: Rows, unknowns: Unknowns) -> tuple:
+        regression = regression_of(rows, unknowns)
+        unknowns, start = _shortlist(regression, unknowns)
+        short = shorten(regression)
+
+        def fit(_: Choice, markup: Array) -> tuple[Choice, Array, Array]:
+            choice = choose(short, unknowns, start, markup)
+            residuals = regression.residuals(unknowns, choice.values)
+            return choice, _residuals_are_noise(rows, regression, residuals, 1024), short.count
+
+        first = Choice(start, np.zeros(start.shape), np.ones(len(unknowns.terms)), np.zeros((), int))
+        return unknowns, *_with_thrift(fit, first)
+
+    unknowns, choice, markup, adequate = one_by_one(search, rows, unknowns)
+    regression = regression_of(rows, unknowns)
+    problem = regression.problem(unknowns, choice.values, choice.variances)
+    menu = unknowns.menu(regression.count).marked_up(markup)
+    subset = one_by_one(select, problem, menu, choice.chosen, 0)
+    # A Newton step at the solution changes nothing, but carries the exact derivative.
+    subset = subset._replace(values=choice.values + subset.covariance @ problem.gram[:-1, -1])
+    sizes = choice.chosen.reshape(unknowns.terms.shape).sum(axis=1)
+    exact = _negligible(regression, regression.residuals(unknowns, choice.values)).all()
+    ample = regression.count > min(rows.terms.shape[1] // (1 + is_complex), 30)
+    decided = (regression.count > 2 * sizes.max()) & (exact | ample)
+    failures = _failures(rows.undefined, ~decided & (regression.count < 12))
+    return _conclude(unknowns, problem, menu, subset, adequate, decided, failures, is_complex)
+
+
+def _with_thrift(fit: Callable[[Any, Array], tuple], start: Any) -> tuple[Any, Array, Array]:
+    """Fit; if the residual is not noise, fit again at prices that ignore most samples.
+
+    A library that lacks the truth leaves a misfit that more samples only repeat, and
+    against which any term becomes significant in the end.
+
+    Returns:
+        The fit, the factor on its prices, and whether its residual is noise.
+    """
+
+    def step(state: tuple) -> tuple:
+        result, _, markup, _, count = state
+        result, adequate, looks = fit(result, markup)
+        thrifty = namespace(result).maximum(looks / _LOOKS, 1.0)
+        return result, markup, thrifty, adequate, count + 1
+
+    def unfinished(state: tuple) -> Array:
+        _, _, markup, adequate, count = state
+        return ~adequate & (count < 1 + (markup > 1))
+
+    first = (start, np.ones(()), np.ones(()), np.zeros((), bool), np.zeros((), int))
+    result, markup, _, adequate, count = iterate(unfinished, step, first)
+    return result, markup, adequate & (count == 1)
+
+
+def _innovations_are_noise(seen: Survey, estimate: Estimate) -> Bool[Array, ""]:
+    xp, track, length = namespace(seen, estimate), seen.track, block_length(seen)
+    sums = block_sums(estimate.innovations, length, track)[:, track.measured]
+    probes, exists = spaced(seen.links.linked, length, 512)
+    later = xp.minimum(probes[None] + np.arange(7)[:, None] * length, len(sums) - 1)
+    # Only a map's measured states are sure to be independent of what follows.
+    states = track.values if track.form.discrete else estimate.guess
+    places = xp.concatenate([states, as_real(track.inputs)], axis=1)[probes]
+    patterned = follows_state(sums[probes], places, exists, 1 - track.form.discrete)
+    patterned = patterned | follows_past(sums[later], exists)
+    noise = estimate.noise
+    pace = 1 if track.form.discrete else seen.pace
+    faint = (noise.process.max() < (NEGLIGIBLE * pace) ** 2) & (noise.additive.max() < NEGLIGIBLE**2)
+    return faint | ~patterned.any()
+
+
+def _residuals_are_noise(rows: Rows, regression: Regression, residuals: Array, count: int) -> Array:
+    xp = namespace(rows, residuals)
+    spacing = xp.ceil(2 * rows.overlap - 1).astype(int)
+    probes, exists = spaced(rows.valid, spacing, count)
+    patterned = follows_state(residuals[probes], rows.places[probes], exists, 0)
+    return (_negligible(regression, residuals) | ~patterned).all()
+
+
+def _negligible(regression: Regression, residuals: Array) -> Bool[Array, " equation"]:
+    return (residuals**2).sum(axis=0) <= NEGLIGIBLE**2 * (regression.targets**2).sum(axis=0)
+
+
+@staged("equations", "is_complex")
+def _scale(rows: Rows, *, equations: tuple[int, ...], is_complex: bool) -> tuple[Array, Array, Array]:
+    """Terms and targets of unit mean square, and what undoes that in the coefficients."""
+    xp, sides = namespace(rows), [rows.terms, rows.targets[:, np.array(equations)]]
+    if is_complex:
+        sides = [as_complex(side) for side in sides]
+    squares = [(side * side.conj()).real.mean(axis=0) for side in sides]
+    sizes = [xp.sqrt(xp.where(square > 0, square, 1)) for square in squares]
+    terms, targets = (side / size[None] for side, size in zip(sides, sizes, strict=True))
+    return terms, targets, sizes[1][None] / sizes[0][:, None]
+
+
+@staged()
+def _assess_solution(
+    found: Array, factors: Array, status: Status, rows: Rows, unknowns: Unknowns
+) -> Fit:
+    xp, is_complex = namespace(found, rows), unknowns.ties is not None
+    used, found = (found != 0).T, (found * factors).T
+    if is_complex:
+        found = xp.pad(xp.concatenate([found.real, found.imag]), [(0, 0), (0, len(factors))])
+    elif len(found) * _kept(unknowns) * 4 < found.size:
+        unknowns = unknowns.narrow(used * 1.0, min(len(factors), 4 * _kept(unknowns)))
+    values = xp.take_along_axis(found, unknowns.terms, axis=1).ravel()
+    rows, fixed = frozen((rows, values))
+    regression = regression_of(rows, unknowns)
+    variances = regression.variances(unknowns, fixed != 0, fixed)[0] * rows.overlap
+    problem = regression.problem(unknowns, fixed, variances)
+    menu = unknowns.menu(regression.count)
+    subset = one_by_one(select, problem, menu, fixed != 0, 0)._replace(values=values)
+    adequate = _residuals_are_noise(rows, regression, regression.residuals(unknowns, fixed), 192)
+    decided = regression.count > 2 * used.sum(axis=1).max()
+    failures = _failures(rows.undefined, regression.count < 2)
+    failures |= {f"`solver` failed. {why}": status.code == i + 1 for i, why in enumerate(status.reasons)}
+    _, assessment = _conclude(unknowns, problem, menu, subset, adequate, decided, failures, is_complex, False)
+    placement = np.eye(len(unknowns.offset))[:, np.array(unknowns.equations)]
+    return fold(unknowns.offset + placement @ found, is_complex), assessment
+
+
+def _failures(undefined: Array, too_few: Array) -> dict[str, Array]:
+    return {
+        "A term of `library` is not finite at over a tenth of the samples. Leave it "
+        "out, or mark those samples as missing with NaN.": undefined > 0.1,
+        "`data` has too few usable samples to determine the equations. Add samples, "
+        "fill the gaps or use a smaller `library`.": too_few,
+    }
+
+
+def _conclude(
+    unknowns: Unknowns,
+    problem: Problem,
+    menu: Menu,
+    subset: Subset,
+    adequate: Array,
+    decided: Any,
+    failures: Mapping[str, Array],
+    is_complex: bool,
+    searched: bool = True,
+) -> Fit:
+    xp = namespace(problem, subset)
+    finite = xp.isfinite(subset.values).all() & xp.isfinite(problem.gram).all()
+    overflow = "The terms overflow. Rescale `data`, or lower the `library`'s degree."
+    status = Status.of({**failures, overflow: ~finite})
+    assessment = Assessment(
+        *weigh(unknowns, menu, frozen(subset), is_complex),
+        subset.misfit,
+        adequate & decided & status.ok,
+        xp.asarray(decided),
+        status,
+        unknowns,
+        frozen(problem),
+        menu,
+        subset.chosen,
+        is_complex,
+        searched,
+    )
+    return assessment.coefficients(subset.values), assessment
