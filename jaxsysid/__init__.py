@@ -8,6 +8,7 @@ jax.config.update("jax_enable_x64", True)
 from . import features, sparse, systems  # noqa: E402
 from .core import Flow, Map, Trajectory  # noqa: E402
 from .equations import Model, Prior, identify, identify_map  # noqa: E402
+from .koopman import Spectrum, edmd  # noqa: E402
 from .systems import simulate  # noqa: E402
 
 __all__ = [
@@ -15,7 +16,9 @@ __all__ = [
     "Map",
     "Model",
     "Prior",
+    "Spectrum",
     "Trajectory",
+    "edmd",
     "features",
     "identify",
     "identify_map",

@@ -1,0 +1,79 @@
+"""Which singular directions of a record are noise."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from ..core import Records, namespace
+from ._pencil import Pencil
+
+
+class Diagnosis(NamedTuple):
+    """How a record's directions follow from the snapshot before.
+
+    Attributes:
+        rank: The number of leading directions that hold signal.
+        noise: The norm of the noise in a column of Ψ, if the rest are noise; else 0.
+        misfit: The worst residual of any function of the signal's directions.
+        exact: Whether the fit holds to the cut, so that the data are clean and linear.
+    """
+
+    rank: Int[Array, ""]
+    noise: Float[Array, ""]
+    misfit: Float[Array, ""]
+    exact: Bool[Array, ""]
+
+
+@jax.jit
+def diagnose(
+    pencil: Pencil,
+    values: Float[Array, " _"],
+    pairs: Int[Array, ""],
+    columns: int,
+    cut: float,
+) -> Diagnosis:
+    """From the pencil at the numerical rank, and the singular values."""
+    matrix, leak, active = jax.lax.stop_gradient(pencil)
+    order, rank = jnp.arange(len(active)), active.sum()
+    values = values[: len(active)] * active
+    leaked = jnp.linalg.norm(leak, axis=0)
+    exact = (jnp.linalg.norm(leaked * values) <= 10 * cut * values[0]) & (rank < pairs)
+    # Of a direction that is white noise, the last snapshot explains χ²(rank) / pairs.
+    explained = pairs * jnp.sum(abs(matrix) ** 2, axis=0)
+    tail = jnp.log(rank) + 8
+    predictable = explained > rank + 2 * jnp.sqrt(rank * tail) + 2 * tail
+    informative = 2 * rank + 4 * tail < pairs
+    lower = active & (order >= rank // 2)
+    middle = values[rank // 2]
+    flat = middle < 3.5 * values[3 * rank // 4]
+    has_floor = (rank > 4) & jnp.where(informative, ~(predictable & lower).any(), flat)
+    # The optimal hard threshold of Gavish and Donoho (2014), from the median.
+    columns = jnp.where(rank < pairs - 1, rank, columns)
+    aspect = jnp.minimum(pairs, columns) / jnp.maximum(pairs, columns)
+    factor = jnp.polyval(jnp.array([0.56, -0.95, 1.82, 1.43]), aspect)
+    signal = active & (
+        (informative & predictable) | (has_floor & (values > factor * middle))
+    )
+    kept = jnp.maximum(jnp.max((order + 1) * signal), 1)
+    kept = jnp.where(~exact & (has_floor | (informative & (rank > 32))), kept, rank)
+    dropped = jnp.sum(values**2, where=order >= kept)
+    noise = jnp.sqrt(
+        pairs * dropped / jnp.maximum((pairs - kept) * (columns - kept), 1)
+    )
+    beyond = jnp.linalg.norm(matrix * (order >= kept)[:, None], axis=0)
+    misfit = jnp.max(jnp.hypot(leaked, beyond), where=order < kept, initial=0)
+    return Diagnosis(kept, noise, jnp.where(kept < pairs, misfit, 1), exact)
+
+
+def is_smooth(records: Records, cut: float) -> Bool[Array, ""]:
+    """Whether the states' eighth differences show no noise that a library would feel."""
+    xs = records.parts[0][0, :2048, :32]
+    if len(xs) < 16:
+        return np.False_  # pyright: ignore[reportReturnType]
+    xp = namespace(xs)
+    xs = xp.nan_to_num(xs * 1.0)
+    noise = xp.median(abs(xp.diff(xs, 8, axis=0)), axis=0) / 76
+    return (noise <= 10 * cut * abs(xs).max(axis=0)).all()
