@@ -58,11 +58,13 @@ def _best(
         states, (found, followed, steps) = jax.lax.map(
             lambda pair: _follow(pair[0], pair[1], alphas[stage]), (parts, states)
         )
-        found = found.sum(0)
+        found = jnp.where(followed.all(0), found.sum(0), jnp.inf)
         errors = errors.at[stage].set(found)
         # With no pivots the error is level, and smaller columns may be yet to enter.
         in_vain = (steps > 1).any() & (found[-1] > errors.min())
-        return states, errors, followed.all(), in_vain, stage + 1
+        # In the coarse stages a path that meets rounding has only come to its end.
+        followed = followed.all() | (stage >= _FINE_STAGES)
+        return states, errors, followed, in_vain, stage + 1
 
     errors = jnp.full(alphas.shape, jnp.inf)
     start = (jax.vmap(_start)(parts), errors, jnp.array(True), False, 0)

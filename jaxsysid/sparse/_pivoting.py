@@ -99,31 +99,38 @@ def pivot(
     limit = 100 + 10 * sum(problem.G.shape)
 
     def step(carry: tuple) -> tuple:
-        state, _, _, arrived, steps = carry
-        face = _solve_face(problem, state, strength)
-        slot, astray, level = _most_astray(problem, state, face)
-        loose = state.basis.gather(state.goal != state.c)
-        pinned = (face.inverse == jnp.inf) & ~face.unexplained & ~loose.any()
-        # A tight term leaves only at the optimum of a face, so that no face recurs.
-        leaves = astray & (arrived | pinned | loose[slot])
-        move = jax.lax.cond(
-            leaves, lambda: _Move.none(state), lambda: _advance(problem, state, face)
-        )
-        state, spare, crowded = _admit(problem, state, move)
-        slot, level = jnp.where(leaves, slot, spare), jnp.where(leaves, level, 0.0)
-        state = _when(leaves | crowded, lambda s: _drop(problem, s, slot, level), state)
-        arrived = move.outcome == OPTIMAL
-        outcome = jnp.where(astray & arrived, RUNNING, move.outcome)
-        return state, face, outcome, arrived, steps + 1
+        state, _, _, steps = carry
+        return *_exchange(problem, state, strength), steps + 1
 
     zero, slots = jnp.zeros(()), jnp.zeros(len(state.basis.T))
     face = Face(slots, jnp.zeros_like(state.u), jnp.array(False), zero, zero)
-    state, face, outcome, _, steps = jax.lax.while_loop(
-        lambda carry: (carry[2] == RUNNING) & (carry[4] < limit),
+    return jax.lax.while_loop(
+        lambda carry: (carry[2] == RUNNING) & (carry[3] < limit),
         step,
-        (state, face, jnp.array(RUNNING), False, jnp.array(0)),
+        (state, face, jnp.array(RUNNING), jnp.array(0)),
     )
-    return state, face, outcome, steps
+
+
+def _exchange(
+    problem: Problem, state: Active, strength: Scalar
+) -> tuple[Active, Face, Array]:
+    """One pivot: a move of the dual point, then a term joins or leaves.
+
+    A tight term leaves only at the optimum of its face, so that no face recurs.
+    """
+    face = _solve_face(problem, state, strength)
+    slot, astray, level = _most_astray(problem, state, face)
+    loose = state.basis.gather(state.goal != state.c)
+    pinned = (face.inverse == jnp.inf) & ~face.unexplained & ~loose.any()
+    at_once = astray & (pinned | loose[slot])
+    move = jax.lax.cond(
+        at_once, lambda: _Move.none(state), lambda: _advance(problem, state, face)
+    )
+    state, spare, crowded = _admit(problem, state, move)
+    leaves = at_once | (astray & (move.outcome == OPTIMAL))
+    slot, level = jnp.where(leaves, slot, spare), jnp.where(leaves, level, 0.0)
+    state = _when(leaves | crowded, lambda s: _drop(problem, s, slot, level), state)
+    return state, face, jnp.where(leaves, RUNNING, move.outcome)
 
 
 def _when(flag: Array, update: Callable[[Active], Active], state: Active) -> Active:

@@ -13,7 +13,7 @@ from ._proximal import descend
 from ._solve import Result, solve
 
 _ROUNDS = 12
-_CONTINUATION = 0.07  # the most that the penalty falls in one round
+_CONTINUATION = 0.07  # the share to which the penalty falls in one round
 _INDEPENDENT = 0.01  # the least share of a column that others may leave unexplained
 
 
@@ -90,7 +90,8 @@ def _most_wanted(
     excess = jnp.where(penalty.weights > 0, violation / penalty.weights, 0.0)
     score = jnp.where(penalty.is_free(a), jnp.inf, violation / jnp.max(jnp.abs(c)))
     _, terms = jax.lax.top_k(score.astype(jnp.float32), size)  # float64 would sort all
-    return terms, jnp.maximum(1.0, _CONTINUATION * (1 + excess.max()))
+    factor = _CONTINUATION * (1 + excess.max())
+    return terms, jnp.where(factor > 2, factor, 1.0)  # less is not worth a round
 
 
 def _polish(problem: Problem, a: Terms) -> tuple[Terms, Array]:
