@@ -1,4 +1,4 @@
-"""Fig. S3: mean r(t) at low and full rank, beside the authors' ensembles at N = 5000."""
+"""Fig. S3: mean r(t) at low and full rank, beside the authors' at N = 5000."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -12,8 +12,17 @@ CHECKED = np.array([0.5, 1, 2, 3, 5, 8, 12, 20])
 PUBLISHED = {
     ("normal", "2"): [0.8825, 0.6066, 0.1357, 0.0163, 0.0128, 0.0125, 0.0133, 0.0131],
     ("normal", "N"): [0.8138, 0.4321, 0.1271, 0.0632, 0.0351, 0.0223, 0.0163, 0.0128],
-    ("lorentzian", "N"): [0.4611, 0.1785, 0.0618, 0.0373, 0.0225, 0.0158, 0.0133, 0.0125],
-}  # fmt: skip
+    ("lorentzian", "N"): [
+        0.4611,
+        0.1785,
+        0.0618,
+        0.0373,
+        0.0225,
+        0.0158,
+        0.0133,
+        0.0125,
+    ],
+}
 _PUBLISHED_RUNS = 500
 
 

@@ -28,7 +28,8 @@ def main() -> None:
     for name, job in jobs.items():
         timing = measure(job, 1)
         print(
-            f"{jax.devices()[0].device_kind}, {name}: first call {timing.first:.2f} s, warm {timing.warm:.2f} s"
+            f"{jax.devices()[0].device_kind}, {name}: "
+            f"first call {timing.first:.2f} s, warm {timing.warm:.2f} s"
         )
 
 

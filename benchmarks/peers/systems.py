@@ -10,7 +10,7 @@ import numpy as np
 
 import jaxsysid as jsi
 
-from ..timing import measure, report
+from ..timing import Timing, measure, report
 
 TS = np.linspace(0, 10, 1001)
 
@@ -40,22 +40,25 @@ def _lorenz_runs(count: int, tolerance: float) -> None:
 
     batch = jax.jit(jax.vmap(run)) if count > 1 else lambda starts: [run(starts[0])]
     ours = measure(lambda: batch(starts))
-    peers = {
-        method: measure(
-            lambda m=method: [_solve(_lorenz, x0, TS, m, tolerance) for x0 in starts],
-            int(count == 1),
+
+    def loop(method: str, count: int) -> Timing:
+        return measure(
+            lambda: [
+                _solve(_lorenz, x0, TS, method, tolerance) for x0 in starts[:count]
+            ],
+            3 if count == 1 else 0,
         )
-        for method in ("RK45", "DOP853", "LSODA")
-    }
+
+    method = min(("RK45", "DOP853", "LSODA"), key=lambda name: loop(name, 1).warm)
+    theirs = loop(method, count)
     truth = np.array([_solve(_lorenz, x0, TS, "DOP853", 3e-14) for x0 in starts[:10]])
 
     def error(runs: Any) -> float:
         return np.median(np.abs(np.array(runs[:10]) - truth).max(axis=(1, 2)))
 
     job = f"{count} Lorenz run{'s' * (count > 1)}, T = 10, tolerance {tolerance:g}"
-    method = min(peers, key=lambda name: peers[name].warm)
-    accuracy = f"error {error(ours.result):.0e}, peer {error(peers[method].result):.0e}"
-    report(job, ours, f"solve_ivp, {method}", peers[method], accuracy)
+    accuracy = f"error {error(ours.result):.0e}, peer {error(theirs.result):.0e}"
+    report(job, ours, f"solve_ivp, {method}", theirs, accuracy)
 
 
 def _stiff() -> None:

@@ -1,5 +1,6 @@
 """Choosing steps in any units, and noticing when a run cannot go on."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
@@ -7,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ._dop853 import ErrorPair
 
@@ -30,8 +31,9 @@ class Tolerance(eqx.Module):
     def __call__(
         self, size: Float[Array, "*state"], peak: Any
     ) -> Float[Array, "*state"]:
-        """For variables of this `size`, with the rounding noise of one as big as `peak`."""
-        return self.atol + (self.rtol + _EPSILON) * size + 16 * _EPSILON * peak + _TINY
+        """At this `size`, allowing for the rounding of a variable as big as `peak`."""
+        atol = jnp.broadcast_to(self.atol, size.shape)
+        return atol + (self.rtol + _EPSILON) * size + 16 * _EPSILON * peak + _TINY
 
 
 class Progress(NamedTuple):
@@ -64,24 +66,44 @@ def first_step(ts: Array, x0: Array, rate: Array) -> Float[Array, ""]:
     return jnp.maximum(jnp.minimum(ts[1], 0.01 / jnp.fmax(pace, 1)), _EPSILON)
 
 
+def linearised_step(field: Callable[[Array], Array], x0: Array) -> Float[Array, ""]:
+    """A step that resolves small departures from `x0`, by power iteration.
+
+    A state at rest shows no error with any step, but its derivatives do move.
+    """
+
+    def stretch(vector: Array, _: None) -> tuple[Array, Array]:
+        _, image = jax.jvp(field, (x0,), (vector,))
+        length = jnp.abs(image).max()
+        return image / length, length
+
+    probe = jnp.cos(1.0 + jnp.arange(x0.size) ** 2).reshape(x0.shape)
+    _, lengths = jax.lax.scan(stretch, probe, length=8)
+    return 0.3 / jnp.exp(jnp.log(lengths[4:]).mean())
+
+
 class Controller(diffrax.AbstractStepSizeController):
     """Keeps the root mean square of error / tolerance under 1.
 
     Each variable is judged against its own size, so units do not matter. A variable
-    that is nothing but rounding noise cannot meet that test; once one shows itself,
-    errors within the rounding of the largest variable pass too.
+    that is only rounding noise, or that vanishes in a finite time, cannot meet that
+    test; once one shows itself, errors within the rounding of the largest pass too.
 
     Attributes:
         ts: The sample times, from 0 to 1.
         landing: Whether steps end on every sample.
         watchful: Whether no step may be longer than the longest gap between samples.
             That always holds at rest, where a longer one could miss a kick.
+        x0: The first state.
+        resting_step: The longest step while the state is still close to `x0`.
     """
 
     tolerance: Tolerance
     ts: Float[Array, " time"]
     longest_gap: Float[Array, ""]
-    max_steps: Int[Array, ""]
+    x0: Float[Array, "*state"]
+    resting_step: Float[ArrayLike, ""]
+    max_steps: Int[ArrayLike, ""]
     landing: bool = eqx.field(static=True)
     watchful: bool = eqx.field(static=True)
 
@@ -101,7 +123,7 @@ class Controller(diffrax.AbstractStepSizeController):
     ) -> tuple[Array, Progress]:
         zero, no = jnp.zeros((), int), jnp.asarray(False)
         state = Progress(dt0, jnp.zeros(()), no, zero, zero, zero, jnp.zeros(2), no)
-        return t0 + dt0, state
+        return t0 + jnp.fmin(dt0, self.resting_step), state
 
     def adapt_step_size(
         self,
@@ -131,15 +153,14 @@ class Controller(diffrax.AbstractStepSizeController):
         keep = finite & ((error < 1) | at_least)
         t = jnp.where(keep, t1, t0)
         step = self._resize(t1 - t0, error, error_order, state)
-        if_still = self.watchful | (jnp.abs(y1 - y0) <= allowed).all()
-        step = jnp.where(if_still, jnp.minimum(step, self.longest_gap), step)
+        step = jnp.minimum(step, self._longest_step(y0, y1, allowed))
         step = jnp.maximum(step, least)
 
         refusals = jnp.where(keep, 0, state.refusals + 1)
         state = self._watch_pace(t, state)._replace(
             step=step,
             peak=peak,
-            noisy=state.noisy | (refusals >= _PATIENCE),
+            noisy=state.noisy | (refusals >= _PATIENCE) | (step < 1e3 * least),
             refusals=refusals,
             least_steps=jnp.where(at_least, state.least_steps + 1, 0),
         )
@@ -153,6 +174,15 @@ class Controller(diffrax.AbstractStepSizeController):
         step = taken * jnp.clip(0.9 * error ** (-1 / order), 0.2, growth)
         # A step that was cut short at a sample says nothing against the longer one.
         return jnp.where(step >= taken, jnp.maximum(step, state.step), step)
+
+    def _longest_step(self, y0: Array, y1: Array, allowed: Array) -> Array:
+        """The limit where the error says too little, because nothing moves."""
+        still = self.watchful | (jnp.abs(y1 - y0) <= allowed).all()
+        at_start = (jnp.abs(y1 - self.x0) <= 1e-3 * jnp.abs(self.x0) + allowed).all()
+        return jnp.fmin(
+            jnp.where(still, self.longest_gap, 1),
+            jnp.where(at_start, self.resting_step, 1),
+        )
 
     def _end_of_step(self, t: Array, step: Array) -> Array:
         if not self.landing:

@@ -207,7 +207,7 @@ def _sweep(read: Callable, x: Array, product: Callable, groups: int) -> Array:
 def _two_passes(coupling: Packed, x: Array, product: Callable, groups: int) -> Array:
     size, rank, signs = coupling.size, coupling.rank, coupling.signs
     overlaps = _sweep(signs.rows, x, product, groups)[:rank]
-    weighted = _alternating(size, rank) * overlaps
+    weighted = overlaps * _alternating(size, rank)
     return _sweep(signs.columns, weighted, product, groups)[:size]
 
 

@@ -14,10 +14,9 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
-from ._problem import Outcome, Problem, as_real, from_real
+from ._problem import Mode, Outcome, Problem, as_real, from_real
 
-# `(problem, settings, backwards)`, where `backwards` asks for a reversible loop.
-Run = Callable[[Problem, Any, bool], tuple[Array, Outcome]]
+Run = Callable[[Problem, Any, Mode], tuple[Array, Outcome]]
 
 
 def _is_cheap(parameters: int, variables: int) -> bool:
@@ -29,7 +28,7 @@ def differentiable(
     problem: Problem, settings: Any, *, run: Run
 ) -> tuple[Array, Outcome]:
     """The saved values and the outcome of `run`, differentiable in `problem`."""
-    return run(problem, settings, False)
+    return run(problem, settings, "value")
 
 
 @differentiable.def_jvp
@@ -40,15 +39,13 @@ def _differentiable_jvp(primals: Any, tangents: Any, *, run: Run) -> tuple[Any, 
     point, unravel = ravel_pytree(jax.tree.map(as_real, varied))
     direction, _ = ravel_pytree(jax.tree.map(as_real, tangent))
 
-    def run_at(point: Array, backwards: bool) -> tuple[Array, Outcome]:
+    def run_at(point: Array, mode: Mode) -> tuple[Array, Outcome]:
         values = jax.tree.map(from_real, unravel(point), varied)
-        return run(eqx.combine(values, fixed), settings, backwards)
+        return run(eqx.combine(values, fixed), settings, mode)
 
-    def along(
-        direction: Array, backwards: bool = False
-    ) -> tuple[Array, Array, Outcome]:
+    def along(direction: Array, mode: Mode = "forward") -> tuple[Array, Array, Outcome]:
         return jax.jvp(
-            lambda point: run_at(point, backwards), (point,), (direction,), has_aux=True
+            lambda point: run_at(point, mode), (point,), (direction,), has_aux=True
         )
 
     if _is_cheap(len(point), problem.x0.size):
@@ -57,5 +54,5 @@ def _differentiable_jvp(primals: Any, tangents: Any, *, run: Run) -> tuple[Any, 
         # Past a failure the values are NaN whatever the parameters.
         change = jnp.where(jnp.isfinite(xs)[..., None], jacobian, 0) @ direction
     else:
-        xs, change, outcome = along(direction, backwards=True)
+        xs, change, outcome = along(direction, "reverse")
     return (xs, outcome), (change, Outcome(None, None, None))  # pyright: ignore[reportArgumentType]

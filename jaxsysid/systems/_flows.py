@@ -6,12 +6,12 @@ import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Int
+from jaxtyping import Array, ArrayLike, Int
 
-from ._control import Controller, Tolerance, first_step
+from ._control import Controller, Tolerance, first_step, linearised_step
 from ._dop853 import Dop853
 from ._implicit import Implicit
-from ._problem import Outcome, Problem
+from ._problem import Mode, Outcome, Problem
 
 # States kept by a gradient; a run of up to 2,080 steps is then repeated only once.
 _CHECKPOINTS = 64
@@ -22,14 +22,14 @@ class FlowSettings(NamedTuple):
 
     solver: Any
     tolerance: Tolerance
-    max_steps: Int[Array, ""]
+    max_steps: Int[ArrayLike, ""]
     landing: bool
     watchful: bool
     meter: diffrax.AbstractProgressMeter
 
 
 def integrate(
-    problem: Problem, settings: FlowSettings, backwards: bool
+    problem: Problem, settings: FlowSettings, mode: Mode
 ) -> tuple[Array, Outcome]:
     """The observed states at the problem's times, NaN after a failure."""
     if len(problem.ts) == 1:
@@ -44,13 +44,21 @@ def integrate(
         return span * problem.rule(origin + span * t, x)
 
     rate = field(0.0, problem.x0, None)
-    solver, landing = settings.solver, settings.landing
+    solver, landing, resting_step = settings.solver, settings.landing, 1.0
     if isinstance(solver, diffrax.AbstractImplicitSolver):
         # Their dense output is of third order, and worse for stiff variables.
-        solver, landing = Implicit(solver, settings.tolerance), True
-    gap = jnp.diff(ts).max()
+        solver, landing = Implicit(solver, settings.tolerance, mode == "reverse"), True
+    elif mode != "value":
+        resting_step = linearised_step(lambda x: field(0.0, x, None), problem.x0)
     controller = Controller(
-        settings.tolerance, ts, gap, settings.max_steps, landing, settings.watchful
+        settings.tolerance,
+        ts,
+        jnp.diff(ts).max(),
+        problem.x0,
+        jax.lax.stop_gradient(resting_step),
+        settings.max_steps,
+        landing,
+        settings.watchful,
     )
     samples = diffrax.SubSaveAt(ts=ts, fn=lambda t, x, _: problem.observe(x))
     end = diffrax.SubSaveAt(t1=True, fn=lambda t, x, _: None)
@@ -64,7 +72,7 @@ def integrate(
         saveat=diffrax.SaveAt(subs=(samples, end), controller_state=True),
         stepsize_controller=controller,
         adjoint=diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS)
-        if backwards
+        if mode == "reverse"
         else diffrax.ForwardMode(),
         max_steps=None,
         throw=False,

@@ -25,7 +25,8 @@ class LieGenerator(eqx.Module):
 def lie_generator(system: Daido | Kuramoto, harmonics: int) -> LieGenerator:
     """The generator on the (2 harmonics + 1)^N modes with every |ν_n| ≤ `harmonics`.
 
-    L[μ, ν] = i ν·ω δ(μ, ν) + (J/2) Σ_nm A_nm ν_n (δ(μ, ν + e_m − e_n) − δ(μ, ν − e_m + e_n))
+        L[μ, ν] = i ν·ω δ(μ, ν)
+            + (J/2) Σ_nm A_nm ν_n (δ(μ, ν + e_m − e_n) − δ(μ, ν − e_m + e_n))
 
     Terms that leave the basis are dropped, so only the columns with every
     |ν_n| < `harmonics` are exact.

@@ -1,5 +1,6 @@
 """Newton tolerances that suit any units, for Diffrax's implicit solvers."""
 
+import dataclasses
 from typing import Any
 
 import diffrax
@@ -21,12 +22,18 @@ class Implicit(diffrax.AbstractSolver):
     solver: Any
     tolerance: Tolerance
 
+    def __init__(self, solver: Any, tolerance: Tolerance, reversible: bool) -> None:
+        if isinstance(solver, diffrax.AbstractRungeKutta) and not reversible:
+            # What Diffrax's forward mode does for a solver that it can see.
+            solver = dataclasses.replace(solver, scan_kind="lax")
+        self.solver, self.tolerance = solver, tolerance
+
     @property
     def term_structure(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
         return self.solver.term_structure
 
     @property
-    def interpolation_cls(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+    def interpolation_cls(self) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return self.solver.interpolation_cls
 
     def order(self, terms: Any) -> int:

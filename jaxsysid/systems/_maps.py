@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from ..core import is_traced
-from ._problem import Outcome, Problem
+from ._problem import Mode, Outcome, Problem
 
 
 def bound_steps(ts: Any) -> int | None:
@@ -20,9 +20,7 @@ def bound_steps(ts: Any) -> int | None:
     return gaps and gaps << math.ceil(math.log2(int(ts[-1] - ts[0]) / gaps))
 
 
-def iterate(
-    problem: Problem, bound: int | None, backwards: bool
-) -> tuple[Array, Outcome]:
+def iterate(problem: Problem, bound: int | None, mode: Mode) -> tuple[Array, Outcome]:
     """The observed states at the problem's steps, NaN after a failure.
 
     With a `bound` on its length, JAX can reverse the loop as it stands.

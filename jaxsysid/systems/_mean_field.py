@@ -59,7 +59,7 @@ class MeanField(Flow):
         below = jnp.concatenate([jnp.ones_like(x[:1]), x[:-1]])
         above = jnp.concatenate([x[1:], jnp.zeros_like(x[:1])])
         orders = np.arange(1, self.harmonics + 1)[:, None]
-        return orders * (1j * nodes[None] * x + field * below - field.conj() * above)
+        return (x * (1j * nodes[None]) + field * below - field.conj() * above) * orders
 
     def state(
         self, phases: Float[ArrayLike, " sample"]

@@ -1,7 +1,7 @@
 """A system, its inputs and its start, reduced to functions of time and state."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,6 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Real
 
 from ..core import require_memory
+
+# Whether a run is being differentiated, and in which direction its loop must allow it.
+Mode = Literal["value", "forward", "reverse"]
 
 
 class Problem(NamedTuple):

@@ -124,13 +124,13 @@ def _run(
 def _explain(outcome: Outcome, max_steps: int | None) -> str:
     if outcome.stalled:
         return (
-            f"The simulation stopped at t = {outcome.t_end:.12g}: its steps are so short "
-            f"that it would need more than {max_steps:,} of them. If the system is "
-            "stiff, pass `solver=diffrax.Kvaerno5()`; if the run is just that long, "
+            f"The simulation stopped at t = {outcome.t_end:.12g}: its steps are so "
+            f"short that it would need more than {max_steps:,} of them. If the system "
+            "is stiff, pass `solver=diffrax.Kvaerno5()`; if the run is just that long, "
             "raise `max_steps`. A state that grows without bound can also do this."
         )
     return (
-        f"The simulation blew up at t = {outcome.t_end:.12g}: the state or its rate of "
-        "change becomes infinite or NaN there. Check `x0` and the parameters, or pass "
-        "`throw=False` to get the trajectory up to that time."
+        f"The simulation blew up at t = {outcome.t_end:.12g}: there the state or its "
+        "rate of change becomes infinite or NaN, or the rate keeps jumping. Check `x0` "
+        "and the parameters, or pass `throw=False` to get the trajectory up to then."
     )

@@ -195,7 +195,8 @@ def others(key, strength):
         jsi.simulate(Henon(strength), [0, 0], [0, 5]).xs,
     )
 
-for job in glass(10**6, 2), glass(10**4, 10**4), jax.grad(glass(10**5, 10**5), 1), others:
+gradient = jax.grad(glass(10**5, 10**5), 1)
+for job in glass(10**6, 2), glass(10**4, 10**4), gradient, others:
     jax.export.export(jax.jit(job), platforms=["cuda"])(jax.random.key(0), 1.0)
 """
 

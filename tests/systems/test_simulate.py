@@ -1,4 +1,4 @@
-"""Flows. Tests share two systems and one length of `ts`, so that few programs compile."""
+"""Flows. Most tests share two systems and one length of `ts`, to compile little."""
 
 import diffrax
 import jax
@@ -133,6 +133,11 @@ def test_a_blow_up_names_its_time(system, time):
     assert run.xs[0] == 1
 
 
+def test_a_tank_that_empties_is_no_blow_up():
+    run = jsi.simulate(lambda t, x, u: -jnp.sqrt(jnp.maximum(x, 0)), 1, TS)
+    np.testing.assert_allclose(run.xs, np.maximum(1 - TS / 2, 0) ** 2, atol=1e-10)
+
+
 def test_one_failure_does_not_spoil_a_batch():
     gains, starts = np.array([-1, 0.3, -1, -1]), np.array([1, 1, np.nan, 1])
     ts = np.stack([TS, TS, TS, TS[::-1]])
@@ -163,7 +168,9 @@ def test_max_steps_and_tolerances_are_obeyed():
 
 
 def test_a_real_start_turns_complex_and_observe_is_saved():
-    run = jsi.simulate(lambda t, x, u: 2j * x, [1, 2], TS, observe=lambda x: x.sum())
+    run = jsi.simulate(
+        lambda t, x, u: 2j * x, [1, 2], TS, observe=lambda x: x.sum(), atol=[0, 0]
+    )
     np.testing.assert_allclose(run.xs, 3 * np.exp(2j * TS), rtol=1e-10)
     assert run.names == ("x0",)
 
@@ -206,6 +213,22 @@ def test_derivatives_reach_closures_starts_and_times(derivative):
     truth = [-3 * 2 * np.sin(1), np.cos(1), -3 * 5 * np.sin(1)]
     found = jax.jit(derivative(last))(jnp.array([0.5, 3, 0.2]))
     np.testing.assert_allclose(found, truth, rtol=1e-8)
+
+
+def test_derivatives_at_a_fixed_point():
+    def swing(x0):
+        return jsi.simulate(Linear(np.array([[0, 1], [-100, 0.0]])), x0, [0, 3]).xs[-1]
+
+    truth = expm(3 * np.array([[0, 1], [-100, 0]]))
+    np.testing.assert_allclose(jax.jacfwd(swing)(np.zeros(2)), truth, atol=1e-9)
+
+
+def test_a_gradient_through_a_stiff_solver():
+    def last(rate):
+        system = Scalar(gain=-rate, drift=1.0)
+        return jsi.simulate(system, 0, [0, 1], solver=diffrax.Kvaerno5()).xs[-1]
+
+    np.testing.assert_allclose(jax.grad(last)(1e6), -1e-12, rtol=1e-6)
 
 
 def test_a_long_plain_run_moves_a_progress_bar(monkeypatch):
