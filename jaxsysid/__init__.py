@@ -5,10 +5,11 @@ import jax
 # Ranks are cut near 1e-8 and coefficients span many decades: float32 cannot do either.
 jax.config.update("jax_enable_x64", True)
 
-from . import features, sparse, systems  # noqa: E402
+from . import features, plot, sparse, systems  # noqa: E402
 from .core import Flow, Map, Trajectory  # noqa: E402
 from .equations import Model, Prior, identify, identify_map  # noqa: E402
-from .koopman import Spectrum, edmd  # noqa: E402
+from .io import read  # noqa: E402
+from .koopman import Spectrum, edmd, spectral_measure  # noqa: E402
 from .systems import simulate  # noqa: E402
 
 __all__ = [
@@ -22,7 +23,10 @@ __all__ = [
     "features",
     "identify",
     "identify_map",
+    "plot",
+    "read",
     "simulate",
     "sparse",
+    "spectral_measure",
     "systems",
 ]

@@ -2,6 +2,7 @@
 
 from ._basis import Basis, Group, Points
 from ._custom import Custom
+from ._kernels import RadialBasis, RandomFourier
 from ._library import Library
 from ._powers import Constant, Polynomial, PowerSeries, Time
 from ._terms import Factor
@@ -19,5 +20,7 @@ __all__ = [
     "Points",
     "Polynomial",
     "PowerSeries",
+    "RadialBasis",
+    "RandomFourier",
     "Time",
 ]

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Inexact, Real
 
@@ -47,6 +48,7 @@ class Library(eqx.Module):
                 f"must have from 1 to {MAX_TERMS:,}. Use a lower degree or fewer "
                 "variables."
             )
+        _require_distinct_prefixes(self)
         groups, seen = [], dict[str, Term]()
         for group, terms in self.expand(variables):
             new = [i for i, term in enumerate(terms) if _admit(term, variables, seen)]
@@ -75,6 +77,14 @@ class Library(eqx.Module):
 
     def __mul__(self, other: "Library") -> "Library":
         return Product(self, other) if isinstance(other, Library) else NotImplemented
+
+
+def _require_distinct_prefixes(library: Library) -> None:
+    """Numbered terms of two tables with one prefix would pass for duplicates."""
+    nodes = jax.tree.leaves(library, is_leaf=lambda node: hasattr(node, "prefix"))
+    tables = {id(node): node.prefix for node in nodes if hasattr(node, "prefix")}
+    if len(set(tables.values())) < len(tables):
+        raise ValueError("Two parts of `library` share a `name`. Give each its own.")
 
 
 def _admit(term: Term, variables: Variables, seen: dict[str, Term]) -> bool:

@@ -1,0 +1,5 @@
+"""Reading users' files."""
+
+from ._read import read
+
+__all__ = ["read"]

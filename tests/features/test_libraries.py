@@ -25,7 +25,9 @@ XS = np.random.default_rng(0).normal(size=(7, 3))
 
 def lift(library, xs=XS, names="xyz"):
     basis = library.bind(list(names))
-    return dict(zip(basis.terms, np.asarray(eqx.filter_jit(basis.lift)(xs)).T, strict=True))
+    return dict(
+        zip(basis.terms, np.asarray(eqx.filter_jit(basis.lift)(xs)).T, strict=True)
+    )
 
 
 def test_polynomial_equals_scikit_learn():
