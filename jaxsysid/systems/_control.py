@@ -63,7 +63,7 @@ def _scaled_error(error: Array | ErrorPair, allowed: Array) -> Array:
 def first_step(ts: Array, x0: Array, rate: Array) -> Float[Array, ""]:
     """A step over which no variable changes by much of its own size."""
     pace = _rms(jnp.where(x0 == 0, 0, rate / x0))
-    return jnp.maximum(jnp.minimum(ts[1], 0.01 / jnp.fmax(pace, 1)), _EPSILON)
+    return jnp.minimum(ts[1], jnp.maximum(0.01 / jnp.fmax(pace, 1), _EPSILON))
 
 
 def linearised_step(field: Callable[[Array], Array], x0: Array) -> Float[Array, ""]:

@@ -46,7 +46,8 @@ class _Interpolant(diffrax.AbstractLocalInterpolation):
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> Array:
         if t1 is not None:
             return self.evaluate(t1) - self.evaluate(t0)
-        share = (t0 - self.t0) / (self.t1 - self.t0)
+        # Members of a batch that have finished go on taking empty steps.
+        share = (t0 - self.t0) / jnp.where(self.t1 == self.t0, 1, self.t1 - self.t0)
         change = jnp.zeros_like(self.y0)
         for power, coefficient in reversed(list(enumerate(self.coefficients))):
             change = (change + coefficient) * (1 - share if power % 2 else share)

@@ -215,6 +215,20 @@ def test_derivatives_reach_closures_starts_and_times(derivative):
     np.testing.assert_allclose(found, truth, rtol=1e-8)
 
 
+def test_a_batch_of_gradients_for_many_parameters():
+    def total(rates):
+        return (
+            jsi.simulate(lambda t, x, u: -rates * x, np.ones(40), TS / 10).xs[-1].sum()
+        )
+
+    rates = np.outer(
+        [0.1, 5], np.linspace(1, 2, 40)
+    )  # one run ends long before the other
+    np.testing.assert_allclose(
+        jax.vmap(jax.grad(total))(rates), -np.exp(-rates), rtol=1e-8
+    )
+
+
 def test_derivatives_at_a_fixed_point():
     def swing(x0):
         return jsi.simulate(Linear(np.array([[0, 1], [-100, 0.0]])), x0, [0, 3]).xs[-1]
