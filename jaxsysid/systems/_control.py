@@ -60,9 +60,10 @@ def _scaled_error(error: Array | ErrorPair, allowed: Array) -> Array:
     return jnp.where(fifth == 0, 0, fifth * (fifth / jnp.hypot(fifth, third / 10)))
 
 
-def first_step(ts: Array, x0: Array, rate: Array) -> Float[Array, ""]:
-    """A step over which no variable changes by much of its own size."""
-    pace = _rms(jnp.where(x0 == 0, 0, rate / x0))
+def first_step(ts: Array, x0: Array, rate: Array, tolerance: Tolerance) -> Array:
+    """A step over which the state changes by a hundredth, measured in tolerances."""
+    allowed = tolerance(jnp.abs(x0), 0)
+    pace = _rms(jnp.where(x0 == 0, 0, rate / allowed)) / _rms(x0 / allowed)
     return jnp.minimum(ts[1], jnp.maximum(0.01 / jnp.fmax(pace, 1), _EPSILON))
 
 

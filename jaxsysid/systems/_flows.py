@@ -67,7 +67,9 @@ def integrate(
         solver,
         t0=0.0,
         t1=1.0,
-        dt0=first_step(*jax.lax.stop_gradient((ts, problem.x0, rate))),
+        dt0=first_step(
+            *jax.lax.stop_gradient((ts, problem.x0, rate, settings.tolerance))
+        ),
         y0=problem.x0,
         saveat=diffrax.SaveAt(subs=(samples, end), controller_state=True),
         stepsize_controller=controller,

@@ -167,6 +167,10 @@ def test_max_steps_and_tolerances_are_obeyed():
     assert jsi.simulate(Lorenz(), [1, 0, 0], TS, max_steps=100, rtol=1e-2, atol=1).ok
 
 
+def test_a_start_near_zero_wastes_no_steps():
+    assert jsi.simulate(Lorenz(), [1, 1e-15, 1], TS / 1000, atol=1e-6, max_steps=4).ok
+
+
 def test_a_real_start_turns_complex_and_observe_is_saved():
     run = jsi.simulate(
         lambda t, x, u: 2j * x, [1, 2], TS, observe=lambda x: x.sum(), atol=[0, 0]
