@@ -11,11 +11,15 @@ NEGLIGIBLE = 1e-4
 _SIGNIFICANT = 4.0
 
 
-def spaced(valid: Bool[Array, " row"], spacing: Array, count: int) -> tuple[Array, Array]:
+def spaced(
+    valid: Bool[Array, " row"], spacing: Array, count: int
+) -> tuple[Array, Array]:
     """Up to `count` valid rows, spread evenly and `spacing` apart, and which exist."""
     xp = namespace(valid, spacing)
     ranks = xp.cumsum(valid)
-    wanted = 1 + np.arange(min(count, len(valid))) * xp.maximum(spacing, ranks[-1] // count)
+    wanted = 1 + np.arange(min(count, len(valid))) * xp.maximum(
+        spacing, ranks[-1] // count
+    )
     rows = xp.minimum(xp.searchsorted(ranks, wanted), len(valid) - 1)
     return rows, wanted <= ranks[-1]
 
@@ -48,13 +52,16 @@ def follows_past(
     """Whether residuals are correlated, clearly and strongly, with those that follow."""
     xp, count = namespace(residuals, exists), exists.sum()
     first, *later = (_scores(each, exists) for each in residuals)
-    agreement = xp.abs((first[None] * xp.stack(later)).sum(axis=1)).max(axis=0)
-    return agreement > xp.maximum(_SIGNIFICANT * xp.sqrt(count), 0.25 * count)
+    squares = ((first[None] * xp.stack(later)).sum(axis=1) ** 2).sum(axis=0)
+    # Box and Pierce's statistic, which noise takes past 30 once in 25,000 times.
+    return ratio(squares, count) > xp.maximum(30, 0.06 * count)
 
 
 def _scores(residuals: Array, exists: Array) -> Array:
     """Residuals with their tails drawn in, of unit variance."""
     xp = namespace(residuals, exists)
     residuals = residuals * exists[:, None]
-    bounded = xp.tanh(ratio(residuals * exists.sum(), 2 * xp.abs(residuals).sum(axis=0)[None]))
+    bounded = xp.tanh(
+        ratio(residuals * exists.sum(), 2 * xp.abs(residuals).sum(axis=0)[None])
+    )
     return ratio(bounded * xp.sqrt(exists.sum()), xp.linalg.norm(bounded, axis=0)[None])

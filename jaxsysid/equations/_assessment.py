@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..core import Status, namespace
 from ._control import settle
-from ._selection import Menu, Problem, Subset, select
+from ._selection import Menu, Problem, Subset, exchange, fit_subset, select
 from ._unknowns import Unknowns
 
 # A rival must cost this much more, odds of 20 to 1, to be dismissed.
@@ -63,54 +63,67 @@ class Assessment(eqx.Module):
         free = np.isfinite(menu.prices)
         menu = menu.marked_up(1e-3)  # only to break ties
         best = dict[int, Subset]()
-        for wanted, growing in ((chosen, True), (chosen, False), (chosen & False, True)):
+        for wanted, growing in (
+            (chosen, True),
+            (chosen, False),
+            (chosen & False, True),
+        ):
             for _ in range(max(largest, chosen.sum()) + 1):
-                subset = select(problem, menu, wanted, 1, resize=False)
+                subset = exchange(problem, menu, wanted)
                 size = int(subset.chosen.sum())
                 if size not in best or subset.misfit < best[size].misfit - 1e-3:
                     best[size] = subset
                 movable = free & (subset.chosen != growing) & (subset.gains > 0)
                 if not movable.any() or (growing and size >= largest):
                     break
-                merit = np.where(movable, subset.gains * (1 if growing else -1), -np.inf)
+                merit = np.where(
+                    movable, subset.gains * (1 if growing else -1), -np.inf
+                )
                 wanted = subset.chosen ^ (np.arange(len(free)) == merit.argmax())
         return {size: best[size] for size in sorted(best) if size <= largest}
 
     def rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
         """Terms that the model could lose at no clear cost, and those it would gain."""
         problem, menu, chosen = settle((self.problem, self.menu, self.chosen))
-        best, seen = select(problem, menu, chosen, 0), np.zeros_like(chosen)
+        best, seen = fit_subset(problem, menu, chosen), np.zeros_like(chosen)
         for term in np.flatnonzero(chosen & np.isfinite(menu.prices) & self.searched):
             if seen[term]:
                 continue
-            own = menu.cleared[:, term] | ~menu.cleared.any(axis=1)
-            order = np.argsort(~own, kind="stable")
             prices = np.where(np.arange(len(chosen)) == term, np.inf, menu.prices)
-            without = Menu(prices, menu.cleared[order], menu.added[order])
-            rival = select(problem, without, chosen, own.sum())
+            without = menu._replace(prices=prices)
+            rival = select(problem, without, chosen, _equation_of(term, menu))
             fits = rival.misfit < best.misfit + _DECISIVE
             small = rival.chosen.sum() <= chosen.sum() + 3
             if rival.cost < best.cost + _DECISIVE or (fits and small):
                 seen |= chosen & ~rival.chosen
-                yield self._mask(chosen & ~rival.chosen), self._mask(rival.chosen & ~chosen)
+                yield (
+                    self._mask(chosen & ~rival.chosen),
+                    self._mask(rival.chosen & ~chosen),
+                )
 
     def relation(self) -> Bool[np.ndarray, " term"]:
         """The simplest terms of which a combination vanishes on the data, if any."""
         problem, menu = settle((self.problem, self.menu))
         allowed = menu.prices < np.inf
-        full = select(problem, menu, allowed, 0)
+        full = fit_subset(problem, menu, allowed)
         dependent = allowed & ~full.chosen
         if not dependent.any():
             return self._mask(dependent).any(axis=0)
         term = np.argmin(np.where(dependent, menu.prices, np.inf))
-        simpler = full.chosen & (menu.prices <= menu.prices[term]) & menu.cleared[np.argmax(menu.cleared[:, term])]
-        shares = select(problem, menu, simpler, 0).covariance @ problem.gram[:-1, term]
+        simpler = full.chosen & (menu.prices <= menu.prices[term])
+        simpler &= np.repeat(_equation_of(term, menu), menu.restarts.shape[2])
+        shares = fit_subset(problem, menu, simpler).covariance @ problem.gram[:-1, term]
         norms = np.sqrt(np.diag(problem.gram)[:-1])
         involved = np.abs(shares) * norms > 1e-4 * norms[term]
         return self._mask(involved | (np.arange(len(norms)) == term)).any(axis=0)
 
     def _mask(self, flags: Bool[np.ndarray, " unknown"]) -> np.ndarray:
         return fold(settle(self.unknowns).place(flags * 1.0), self.is_complex) != 0
+
+
+def _equation_of(term: Any, menu: Menu) -> Bool[np.ndarray, " equation"]:
+    equations, _, places = menu.restarts.shape
+    return np.arange(equations) == term // places
 
 
 def fold(matrix: Float[Array, "_ _"], is_complex: bool) -> Array:

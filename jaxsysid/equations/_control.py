@@ -110,9 +110,8 @@ def ratio(numerator: Any, denominator: Any, default: Any = 0) -> Any:
 
 
 def masked_median(values: Any, mask: Any) -> Any:
-    """The median along the first axis of the values under `mask`; 0 if none are."""
+    """The median along the first axis of the values under `mask`; ∞ if none are."""
     xp = namespace(values, mask)
     ordered = xp.sort(xp.where(mask, values, np.inf), axis=0)
     count = mask.sum(axis=0, keepdims=True)
-    middle = xp.take_along_axis(ordered, xp.minimum(count // 2, len(values) - 1), 0)
-    return xp.where(count > 0, middle, 0)[0]
+    return xp.take_along_axis(ordered, xp.minimum(count // 2, len(values) - 1), 0)[0]

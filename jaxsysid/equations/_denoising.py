@@ -7,7 +7,6 @@ The process noise starts large, which makes the first round a weak form with a s
 window, and falls as far as the data allow, which ends at maximum likelihood.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -20,20 +19,25 @@ from ..features import Basis
 from . import _kalman
 from ._control import iterate, ratio, settle
 from ._noise import Noise, first_noise, rescore
-from ._selection import Problem, select
+from ._selection import Problem, fit_subset, select
 from ._survey import Survey
 from ._track import Track
 from ._unknowns import Unknowns
 from ._weak import share_undefined
 
-_MOST_ROUNDS = 25
+_MOST_ROUNDS = 20
+# The factor on estimates of the quadrature's error, which is systematic.
 _SAFETY = 3.0
-import os
-DEBUG = os.environ.get("DEBUG")
 
 
 class Estimate(NamedTuple):
-    """Where the rounds stand. `problem` is the regression that gave `values`."""
+    """Where the rounds stand. The first fields are those of `Survey`, brought up to date.
+
+    Attributes:
+        problem, rows: The regression that gave `values`, and its degrees of freedom.
+        undefined: The share of samples at which a term is not finite.
+        caution: The factor on the next round's prices.
+    """
 
     guess: Float[Array, "sample state"]
     anchored: Bool[Array, " sample"]
@@ -45,15 +49,16 @@ class Estimate(NamedTuple):
     undefined: Float[Array, ""]
     chosen: Bool[Array, " unknown"]
     values: Float[Array, " unknown"]
+    caution: Float[Array, ""]
     rounds: Int[Array, ""]
     settled: Bool[Array, ""]
 
 
 class _Linear(NamedTuple):
     chain: _kalman.Chain
+    defects: Float[Array, "lane step state"]
+    columns: Float[Array, "lane step equation term"]
     filtered: _kalman.Filtered
-    defects: Float[Array, "step state lane"]
-    columns: Float[Array, "step #equation term lane"]
     undefined: Float[Array, ""]
 
 
@@ -71,6 +76,7 @@ def begin(survey: Survey, chosen: Array, values: Array) -> Estimate:
         np.zeros(()),
         chosen,
         values,
+        np.zeros(()),
         np.zeros((), int),
         np.zeros((), bool),
     )
@@ -90,30 +96,35 @@ def converge(
 def _round(
     survey: Survey, basis: Basis, unknowns: Unknowns, old: Estimate, markup: Array
 ) -> Estimate:
-    xp, track = namespace(survey, basis, unknowns, old), survey.track
+    xp, form = namespace(survey, basis, unknowns, old), survey.track.form
     problem, rows, linear = regress(survey, basis, unknowns, old)
-    menu = unknowns.menu(rows)
-    full = select(problem, menu, menu.prices < np.inf, 0)
+    menu, first = unknowns.menu(rows), old.rounds == 0
+    # What even the whole library leaves unexplained is noise that was not allowed for.
+    full = fit_subset(problem, menu, menu.prices < np.inf)
     excess = xp.maximum(full.misfit / xp.maximum(rows - full.chosen.sum(), 1), 1)
     problem = problem._replace(gram=problem.gram / excess)
-    menu = menu.marked_up(markup)
+    # States that were smoothed under a false term confirm it, so prices start high.
+    highest = rows / 300
+    caution = xp.where(first, highest, old.caution)
     # Velocities come from differences, so the first round only smooths them.
-    searching = (old.rounds > 0) | track.form.discrete | (track.form.depth == 1)
-    subset = select(problem, menu, old.chosen, len(menu.added) * searching)
+    searching = ~first | form.discrete | (form.depth == 1)
+    strict = menu.marked_up(xp.maximum(markup, caution))
+    subset = select(problem, strict, old.chosen, searching=searching)
+    waiting = ratio(subset.gains * ~subset.chosen, menu.prices).max()
+    easing = caution * xp.minimum(0.7, (highest + 1) ** -0.1)
     new = _denoise(survey, unknowns, old, linear, subset.values, excess)
-    weights = ratio(1, xp.diag(subset.covariance))
-    moved = xp.sum((subset.values - old.values) ** 2 * weights)
-    still = (subset.chosen == old.chosen).all() & (moved <= 0.3 * subset.chosen.sum())
-    if DEBUG:
-        np.set_printoptions(precision=3, linewidth=200)
-        print(old.rounds, subset.chosen.reshape(len(unknowns.equations), -1).sum(1), f"exc {excess:.3g} chi {subset.misfit/rows:.3g} moved {moved:.3g} out {(track.present & ~new.trusted).sum()} pace {survey.pace:.3g}", *[np.sqrt(v) for v in new.noise])
+    moves = ratio((subset.values - old.values) ** 2, xp.diag(subset.covariance))
+    still = (subset.chosen == old.chosen).all() & (
+        moves.sum() <= 0.3 * subset.chosen.sum()
+    )
     return new._replace(
         problem=problem,
         rows=rows,
-        undefined=xp.maximum(old.undefined, settle(linear.undefined) * (old.rounds == 0)),
+        undefined=xp.where(first, settle(linear.undefined), old.undefined),
         chosen=subset.chosen,
+        caution=xp.where(searching, xp.minimum(easing, 3 * waiting), caution),
         rounds=old.rounds + 1,
-        settled=new.settled & still,
+        settled=new.settled & still & (caution <= markup.min()),
     )
 
 
@@ -129,7 +140,12 @@ def _denoise(
     smoothed = settle(_smooth(linear, unknowns, values - old.values))
     xp, anchored = namespace(smoothed), old.anchored
     guess = _confine(old.guess + smoothed.correction, old.guess, survey)
-    noise, trusted, steady = rescore(survey, old.noise, old.trusted, guess, smoothed, excess)
+    spent = xp.minimum(
+        ratio((values != 0).sum(), old.trusted.sum() / survey.track.form.depth), 0.8
+    )
+    noise, trusted, steady = rescore(
+        survey, old.noise, old.trusted, guess, smoothed, excess, spent
+    )
     if survey.track.form.discrete:
         anchored = anchored | xp.roll(anchored & survey.track.linked, 1)
     return old._replace(
@@ -158,7 +174,11 @@ def follow(
 
 @jax.custom_jvp
 def differentiable(
-    survey: Survey, basis: Basis, unknowns: Unknowns, estimate: Estimate, covariance: Array
+    survey: Survey,
+    basis: Basis,
+    unknowns: Unknowns,
+    estimate: Estimate,
+    covariance: Array,
 ) -> Float[Array, " unknown"]:
     """The estimate's values, with their derivative for fixed terms and noise levels."""
     return estimate.values
@@ -167,7 +187,11 @@ def differentiable(
 @differentiable.defjvp
 def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     def polish(
-        survey: Survey, basis: Basis, unknowns: Unknowns, start: Estimate, covariance: Array
+        survey: Survey,
+        basis: Basis,
+        unknowns: Unknowns,
+        start: Estimate,
+        covariance: Array,
     ) -> Array:
         def step(_: int, state: tuple) -> tuple:
             guess, values = state
@@ -194,6 +218,7 @@ def regress(
         estimate.anchored,
         estimate.noise.precision(survey.track, estimate.guess, estimate.trusted),
         estimate.noise.diffusion(survey),
+        estimate.noise.presence,
     )
     return unknowns.problem(settle(gram), estimate.values), settle(rows), linear
 
@@ -214,50 +239,98 @@ def _whiten(
     guess: Array,
     anchored: Array,
     precision: Array,
-    process: Array,
+    diffusion: Array,
+    presence: Array,
 ) -> tuple[Array, Array, _Linear]:
     track, links = survey.track, survey.links
-    lanes = functools.partial(_kalman.to_lanes, lanes=track.lanes)
     terms, slope = jax.linearize(lambda states: track.lift(basis, states), guess)
     scaled = coefficients.T / track.scale[None]
     directions = jnp.eye(len(track.scale))[:, None] * jnp.ones((1, len(guess), 1))
-    jacobians = jax.vmap(lambda along: slope(along) @ scaled, out_axes=2)(directions)
+    gradients = jax.vmap(slope)(directions)
+    jacobians = jnp.moveaxis(gradients @ scaled, 0, 2)
     integrals = links.integrate(terms)
     defects = track.changes(guess) - integrals @ scaled
-    identity = jnp.eye(len(track.scale))[..., None]
-    if track.form.discrete:
-        transition = lanes(jacobians)
-        intake = jnp.broadcast_to(identity, transition.shape)
-    else:
-        errors = (_SAFETY * links.error(terms @ scaled)) ** 2
-        errors = jnp.where(jnp.isfinite(errors), errors, 0)
-        process += jnp.maximum(errors, (jnp.roll(errors, 1, 0) + jnp.roll(errors, -1, 0)) / 2)
-        half = track.steps[:, None, None] / 2
-        intake = _kalman.inverse(identity[None] - lanes(half * jnp.roll(jacobians, -1, 0)))
-        transition = _kalman.product(intake, identity[None] + lanes(half * jacobians))
-    linked = lanes(links.linked & anchored & jnp.isfinite(defects).all(axis=1))
+    transition, intake = _propagators(track, jacobians)
+    process = diffusion + (
+        0 if track.form.discrete else _truncation(survey, terms @ scaled)
+    )
+    linked = links.linked & anchored & jnp.isfinite(defects).all(axis=1)
     linked &= jnp.abs(transition).max(axis=(1, 2)) < 1e3
-    columns = lanes(integrals)[:, None]
+    scales = track.scale[jnp.array(unknowns.equations)]
+    columns = integrals[:, None]
     if unknowns.terms.shape[1] < terms.shape[1]:
-        columns = columns[:, 0, unknowns.terms]
+        columns = integrals[:, unknowns.terms]
     transition, intake, columns = (
-        jnp.where(linked[:, None, None], part, 0) for part in (transition, intake, columns)
+        jnp.where(linked[:, None, None], part, 0)
+        for part in (transition, intake, columns / scales[None, :, None])
     )
-    columns = columns / track.scale[jnp.array(unknowns.equations)][None, :, None, None]
-    defects = jnp.where(linked[:, None], lanes(defects), 0)
     gap = jnp.where(precision > 0, track.values - guess, 0)
-    chain = _kalman.Chain(
-        transition, intake, lanes(process), lanes(precision), lanes(gap), linked * 1.0
+    chain = _kalman.Chain(transition, intake, process, precision, gap, linked)
+    defects = jnp.where(linked[:, None], defects, 0)
+    parts = jax.tree.map(
+        lambda part: part.reshape(track.lanes, -1, *part.shape[1:]),
+        (chain, defects, columns),
     )
-    gram, filtered = _kalman.whiten(chain, defects, columns, unknowns.equations)
-    rows = ((chain.precision[1:] > 0) & linked[:-1, None]).sum() * 1.0
-    return gram, rows, _Linear(chain, filtered, defects, columns, share_undefined(terms, links.linked & anchored))
+
+    measured = tuple(np.flatnonzero(track.measured).tolist())
+
+    def lane(chain: _kalman.Chain, defects: Array, columns: Array) -> tuple:
+        filtered = _kalman.filter_covariance(chain)
+        gram = _kalman.whiten(
+            chain, filtered, defects, columns, unknowns.equations, measured
+        )
+        return (
+            filtered,
+            gram,
+            _kalman.entanglement(chain, filtered, 0 if track.form.discrete else 0.5),
+        )
+
+    filtered, grams, tangles = jax.vmap(lane)(*parts)
+    # True process noise moves the states that the terms are evaluated at. The likelihood's
+    # determinant allows for that; in a flow it is Itô's correction.
+    weights = (
+        presence[None] * ratio(diffusion, process) * links.weights.sum(axis=0)[:, None]
+    )
+    tangles = (tangles.reshape(jacobians.shape) * weights[..., None])[
+        :, unknowns.equations
+    ]
+    gradients = jnp.where(linked[None, :, None], gradients, 0)
+    pull = jnp.einsum("sej,jsk->ek", tangles, gradients) / scales[:, None]
+    pull = jnp.append(jnp.take_along_axis(pull, unknowns.terms, axis=1), 0)
+    gram = grams.sum(axis=0).at[-1].add(-pull).at[:, -1].add(-pull)
+    rows = ((precision[1:] > 0) & linked[:-1, None]).sum() * 1.0
+    undefined = share_undefined(terms, links.linked & anchored)
+    return gram, rows, _Linear(*parts, filtered, undefined)
+
+
+def _propagators(track: Track, jacobians: Array) -> tuple[Array, Array]:
+    """How an error in the state, and one in the equations, reach the next sample.
+
+    A flow's come from the trapezoid rule. That sets how fast the rounds converge, and
+    the defects, which are of high order, set what they converge to.
+    """
+    identity = jnp.broadcast_to(jnp.eye(len(track.scale)), jacobians.shape)
+    if track.form.discrete:
+        return jacobians, identity
+    half = track.steps[:, None, None] / 2
+    intake = jax.vmap(_kalman.inverse)(
+        identity - half * jnp.roll(jacobians, -1, axis=0)
+    )
+    return _kalman.product(intake, identity + half * jacobians), intake
+
+
+def _truncation(survey: Survey, rates: Array) -> Float[Array, "sample state"]:
+    """A variance for each link that covers the error of its quadrature."""
+    squares = survey.links.error(rates) ** 2
+    squares = jnp.where(jnp.isfinite(squares), squares, 0)
+    beside = (jnp.roll(squares, 1, axis=0) + jnp.roll(squares, -1, axis=0)) / 2
+    return _SAFETY**2 * (jnp.maximum(squares, beside) + survey.aliasing[:, None] ** 2)
 
 
 @jax.jit
 def _smooth(linear: _Linear, unknowns: Unknowns, change: Array) -> _kalman.Smoothed:
     change = unknowns.tie(change).reshape(unknowns.terms.shape)
-    explained = (linear.columns * change[None, ..., None]).sum(axis=2)
-    defects = linear.defects.at[:, jnp.array(unknowns.equations)].add(-explained)
-    smoothed = _kalman.smooth(linear.chain, linear.filtered, defects)
-    return jax.tree.map(_kalman.from_lanes, smoothed)
+    explained = (linear.columns * change[None, None]).sum(axis=3)
+    defects = linear.defects.at[..., jnp.array(unknowns.equations)].add(-explained)
+    smoothed = jax.vmap(_kalman.smooth)(linear.chain, linear.filtered, defects)
+    return jax.tree.map(lambda part: part.reshape(-1, part.shape[2]), smoothed)

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Records, Status, as_count, is_traced, namespace, read_records, require_memory
+from ..core import (
+    Records,
+    Status,
+    as_count,
+    namespace,
+    read_records,
+    require_memory,
+)
 from ..features import Basis, Library, Polynomial
 from ..features._terms import Variables
 from ..sparse import Solution
@@ -70,8 +77,13 @@ def identify(
         raise ValueError(f"`order` must be 1 or 2, not {order}.")
     needs_times = derivatives is None
     records = read_records(
-        data, t, names=names, inputs=inputs, input_names=input_names,
-        timed=needs_times, ordered=needs_times,
+        data,
+        t,
+        names=names,
+        inputs=inputs,
+        input_names=input_names,
+        timed=needs_times,
+        ordered=needs_times,
     )
     form = Form(depth=order, angles=_positions(angles, records.names))
     basis, fit = _fit(records, derivatives, form, library, solver, prior)
@@ -110,7 +122,9 @@ def identify_map(
     x[+1] = 3.9 x - 3.9 x^2
     """
     lags = as_count(lags, "lags", minimum=1)
-    records = read_records(data, names=names, inputs=inputs, input_names=input_names, timed=False)
+    records = read_records(
+        data, names=names, inputs=inputs, input_names=input_names, timed=False
+    )
     feedthrough = lags > 1 if feedthrough is None else bool(feedthrough)
     form = Form(True, lags, feedthrough, _positions(angles, records.names))
     basis, fit = _fit(records, None, form, library, solver, prior)
@@ -119,7 +133,12 @@ def identify_map(
 
 
 def _fit(
-    records: Records, derivatives: Any, form: Form, library: Library, solver: Solver | None, prior: Prior | None
+    records: Records,
+    derivatives: Any,
+    form: Form,
+    library: Library,
+    solver: Solver | None,
+    prior: Prior | None,
 ) -> tuple[Basis, Fit]:
     _require_options(library, solver, prior)
     samples = read_samples(records, derivatives, form)
@@ -127,7 +146,9 @@ def _fit(
     basis, barred = _bind(library, records, form)
     if basis.uses_time and records.ts is None and not form.discrete:
         raise ValueError("`library` has terms in time, so `t` is needed.")
-    _require_enough(records, form, len(basis.terms) - len(barred), derivatives is not None)
+    _require_enough(
+        records, form, len(basis.terms) - len(barred), derivatives is not None
+    )
     is_complex = samples.xs.dtype.kind == "c"
     unknowns = find_unknowns(basis, form, prior or Prior(), barred, is_complex)
     layout = {"lengths": records.lengths, "form": form}
@@ -142,8 +163,13 @@ def _fit(
     failures = {why: earlier.code == i + 1 for i, why in enumerate(earlier.reasons)}
     status = Status.of(records.failures(ordered=derivatives is None) | failures)
     status.throw()
-    assessment = dataclasses.replace(assessment, status=status, adequate=assessment.adequate & status.ok)
-    return basis, (namespace(coefficients, status).where(status.ok, coefficients, np.nan), assessment)
+    assessment = dataclasses.replace(
+        assessment, status=status, adequate=assessment.adequate & status.ok
+    )
+    return basis, (
+        namespace(coefficients, status).where(status.ok, coefficients, np.nan),
+        assessment,
+    )
 
 
 def _require_options(library: Any, solver: Any, prior: Any) -> None:
@@ -162,7 +188,9 @@ def _require_options(library: Any, solver: Any, prior: Any) -> None:
         raise ValueError("`prior` works with the default method alone. Drop `solver`.")
 
 
-def _require_enough(records: Records, form: Form, terms: int, measured_rates: bool) -> None:
+def _require_enough(
+    records: Records, form: Form, terms: int, measured_rates: bool
+) -> None:
     rows = count_rows(records.lengths, form, measured_rates)
     needed = 2 if measured_rates or form.discrete else min(terms + 3, _SHORTEST_ARC)
     if rows < needed:
@@ -177,16 +205,22 @@ def _positions(angles: Sequence[str | int], names: tuple[str, ...]) -> tuple[int
     positions = set()
     for angle in [angles] if isinstance(angles, str | int) else angles:
         if angle not in names and angle not in range(len(names)):
-            raise ValueError(f"`angles` holds {angle!r}, but the variables are {names}.")
+            raise ValueError(
+                f"`angles` holds {angle!r}, but the variables are {names}."
+            )
         positions.add(names.index(angle) if isinstance(angle, str) else int(angle))
     return tuple(sorted(positions))
 
 
 def _bind(library: Library, records: Records, form: Form) -> tuple[Basis, list[int]]:
     """The model's terms, and the positions of those that no equation may use."""
-    variables = Variables(form.state_names(records.names), form.input_names(records.input_names))
+    variables = Variables(
+        form.state_names(records.names), form.input_names(records.input_names)
+    )
     if len({*variables.states, *variables.inputs}) < variables.size:
-        raise ValueError(f"`names` clash with those of the whole state, {variables.states}.")
+        raise ValueError(
+            f"`names` clash with those of the whole state, {variables.states}."
+        )
     count = library.count_terms(variables)
     require_memory(
         80 * count**2,
@@ -203,5 +237,6 @@ def _bind(library: Library, records: Records, form: Form) -> tuple[Basis, list[i
     return basis, [
         index
         for index, term in enumerate(basis.factors)
-        if index >= offered or any(f.kind == "variable" and f.variables[0] in aperiodic for f in term)
+        if index >= offered
+        or any(f.kind == "variable" and f.variables[0] in aperiodic for f in term)
     ]

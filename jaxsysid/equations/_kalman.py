@@ -5,36 +5,48 @@ The state δ is the guess's error, and θ holds the unknown coefficients:
     δ[k+1] = F δ[k] + B (Θ θ − defect + process noise),   gap[k] = δ[k] + noise.
 
 The innovations are linear in θ, so filtering the columns of Θ beside the data whitens
-the regression (de Jong, 1991). The record lies in lanes that are filtered side by side.
-Lanes are the last axis inside this module, where small products vectorise.
+the regression (de Jong, 1991). The update is written with (I + P W)⁻¹, which subtracts
+nothing, so exact, noisy and missing values can stand side by side.
 """
 
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
+
+from ._control import ratio
 
 # The variance of a state of which nothing is known, in units of the data's.
 _IGNORANCE = 10.0
+# Up to this size, sums of outer products beat a call to the matrix library.
+_SMALL = 8
 
 
 class Chain(NamedTuple):
     """The linear system. F and B are zero where a sample does not lead to the next."""
 
-    transition: Float[Array, "step state state lane"]
-    intake: Float[Array, "step state state lane"]
-    process: Float[Array, "step state lane"]
-    precision: Float[Array, "step state lane"]
-    gap: Float[Array, "step state lane"]
-    linked: Float[Array, "step lane"]
+    transition: Float[Array, "step state state"]
+    intake: Float[Array, "step state state"]
+    process: Float[Array, "step state"]
+    precision: Float[Array, "step state"]
+    gap: Float[Array, "step state"]
+    linked: Bool[Array, " step"]
 
 
 class Filtered(NamedTuple):
-    """At each step, I − (the Kalman gain), and the covariance after the update."""
+    """The part of the filter and smoother that does not depend on the data.
 
-    remainder: Float[Array, "step state state lane"]
-    covariance: Float[Array, "step state state lane"]
+    Attributes:
+        remainder: I − (the Kalman gain).
+        covariance: Of the state, after the update.
+        information: What all later samples say about the next prediction.
+    """
+
+    remainder: Float[Array, "step state state"]
+    covariance: Float[Array, "step state state"]
+    information: Float[Array, "step state state"]
 
 
 class Smoothed(NamedTuple):
@@ -49,146 +61,176 @@ class Smoothed(NamedTuple):
             slope's variance.
     """
 
-    correction: Float[Array, "... state"]
-    variance: Float[Array, "... state"]
-    freedom: Float[Array, "... state"]
-    innovation: Float[Array, "... state"]
-    score: Float[Array, "... state"]
-    information: Float[Array, "... state"]
-
-
-def to_lanes(values: Array, lanes: int) -> Array:
-    """`(sample, ...)` as `(step, ..., lane)`."""
-    return jnp.moveaxis(values.reshape(lanes, -1, *values.shape[1:]), 0, -1)
-
-
-def from_lanes(values: Array) -> Array:
-    """`(step, ..., lane)` as `(sample, ...)`."""
-    return jnp.moveaxis(values, -1, 0).reshape(-1, *values.shape[1:-1])
+    correction: Float[Array, "step state"]
+    variance: Float[Array, "step state"]
+    freedom: Float[Array, "step state"]
+    innovation: Float[Array, "step state"]
+    score: Float[Array, "step state"]
+    information: Float[Array, "step state"]
 
 
 def product(left: Array, right: Array) -> Array:
-    """The matrix product in each lane."""
-    inner = left.shape[-2]
-    if inner > 8:
-        return jnp.einsum("...ijl,...jkl->...ikl", left, right)
-    terms = (left[..., j : j + 1, :] * right[..., j : j + 1, :, :] for j in range(inner))
-    return sum(terms, start=jnp.zeros(()))
+    """The products of small matrices."""
+    inner = left.shape[-1]
+    if inner > _SMALL:
+        return left @ right
+    first, *rest = (
+        left[..., j : j + 1] * right[..., j : j + 1, :] for j in range(inner)
+    )
+    return sum(rest, first)
 
 
-def inverse(matrix: Array) -> Array:
-    """The inverse in each lane, by elimination without pivoting."""
-    size = matrix.shape[-2]
+def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The inverse of a small matrix, by elimination without pivoting."""
+    size = len(matrix)
 
     def eliminate(index: Array, matrix: Array) -> Array:
         here = jnp.arange(size) == index
-        in_row, in_column = (
-            jnp.broadcast_to(mask, matrix.shape)
-            for mask in (here[:, None, None], here[None, :, None])
+        row = jax.lax.dynamic_slice_in_dim(
+            matrix, index, 1, 0, allow_negative_indices=False
         )
-        row = jax.lax.dynamic_index_in_dim(matrix, index, -3)
-        column = jax.lax.dynamic_index_in_dim(matrix, index, -2)
-        pivot = jax.lax.dynamic_index_in_dim(row, index, -2)
-        row = jnp.where(in_column, 1, row) / pivot
-        return jnp.where(in_row, row, jnp.where(in_column, 0, matrix) - column * row)
+        column = jax.lax.dynamic_slice_in_dim(
+            matrix, index, 1, 1, allow_negative_indices=False
+        )
+        pivot = jax.lax.dynamic_slice_in_dim(
+            row, index, 1, 1, allow_negative_indices=False
+        )
+        row = jnp.where(here[None], 1, row) / pivot
+        return jnp.where(
+            here[:, None], row, jnp.where(here[None], 0, matrix) - column * row
+        )
 
     return jax.lax.fori_loop(0, size, eliminate, matrix)
 
 
+def filter_covariance(chain: Chain) -> Filtered:
+    """Run the covariances forwards and the information backwards."""
+    identity = jnp.eye(chain.gap.shape[1])
+    ignorance = _IGNORANCE * identity[None]
+    disturbance = jnp.where(chain.linked[:, None, None], _disturbance(chain), ignorance)
+
+    def step(prior: Array, given: tuple) -> tuple:
+        transition, precision, disturbance = given
+        remainder = inverse(identity + prior * precision[None])
+        covariance = product(remainder, prior)
+        prior = _sandwich(transition.T, covariance) + disturbance
+        return prior, (remainder, covariance)
+
+    given = (chain.transition, chain.precision, disturbance)
+    _, (remainder, covariance) = jax.lax.scan(step, _IGNORANCE * identity, given)
+
+    def back(later: Array, given: tuple) -> tuple:
+        return _sandwich(given[0], later) + given[1], later
+
+    given = (
+        product(chain.transition, remainder),
+        chain.precision[..., None] * remainder,
+    )
+    _, information = jax.lax.scan(back, 0 * identity, given, reverse=True)
+    return Filtered(remainder, covariance, information)
+
+
+def entanglement(
+    chain: Chain, filtered: Filtered, ahead: float
+) -> Float[Array, "step state state"]:
+    """Less the covariance of each link's process noise, over its variance, with δ.
+
+    Here δ is taken a share `ahead` of the way along the link.
+    """
+    reach = product(chain.transition, filtered.covariance)
+    later = product(reach, chain.transition.mT) + _disturbance(chain)
+    spread = (1 - ahead) * reach + ahead * later
+    return product(chain.intake.mT, product(filtered.information, spread))
+
+
 def whiten(
     chain: Chain,
-    defects: Float[Array, "step state lane"],
-    columns: Float[Array, "step #equation term lane"],
+    filtered: Filtered,
+    defects: Float[Array, "step state"],
+    columns: Float[Array, "step equation term"],
     equations: tuple[int, ...],
-) -> tuple[Float[Array, "column column"], Filtered]:
+    measured: tuple[int, ...],
+) -> Float[Array, "column column"]:
     """The inner products of the whitened columns, and last of the whitened data.
 
     Args:
         equations: The state that each group of `columns` drives.
+        measured: The states whose innovations count.
     """
-    _, size, lanes = defects.shape
-    identity = jnp.eye(size)[..., None]
+    steps, size = defects.shape
+    count = math.prod(columns.shape[1:]) + 1
 
-    def step(carry: tuple, given: tuple) -> tuple:
-        prior, errors, gram = carry
-        link, drive, terms = given
-        remainder = inverse(identity + prior * link.precision[None])
-        covariance = product(remainder, prior)
-        errors = product(errors, _transpose(remainder)), errors
-        weighted = (errors[0] * link.precision[None]).reshape(len(gram), -1)
-        gram += weighted @ errors[1].reshape(len(gram), -1).T
-        intake = _transpose(link.intake)[jnp.array(equations)]
-        drives = (intake[:, None] * terms[:, :, None]).reshape(-1, size, lanes)
-        errors = product(errors[0], _transpose(link.transition))
-        errors += jnp.concatenate([drives, drive[None]])
-        prior = (
-            product(product(link.transition, covariance), _transpose(link.transition))
-            + product(link.intake * link.process[None], _transpose(link.intake))
-            + identity * _IGNORANCE * (1 - link.linked)[None, None]
+    def block(carry: tuple, given: tuple) -> tuple:
+        (errors, gram), (chain, remainder, drives, columns) = carry, given
+        pushes = chain.intake[:, :, equations, None] * columns[:, None]
+        pushes = jnp.concatenate(
+            [pushes.reshape(len(drives), size, -1), drives], axis=2
         )
-        return (prior, errors, gram), Filtered(remainder, covariance)
+        errors, each = _propagate(errors, product(chain.transition, remainder), pushes)
+        weighted = product((chain.precision[..., None] * remainder)[:, measured], each)
+        gram += each[:, measured].reshape(-1, count).T @ weighted.reshape(-1, count)
+        return (errors, gram), None
 
-    count = len(equations) * columns.shape[2] + 1
-    start = (
-        jnp.broadcast_to(identity * _IGNORANCE, (size, size, lanes)),
-        jnp.zeros((count, size, lanes)).at[-1].set(chain.gap[0]),
-        jnp.zeros((count, count)),
-    )
-    given = (chain, _drives(chain, defects), columns)
-    (_, _, gram), filtered = jax.lax.scan(step, start, given)
-    return (gram + gram.T) / 2, filtered
+    given = (chain, filtered.remainder, _drives(chain, defects), columns)
+    length = math.gcd(steps, 128)
+    given = jax.tree.map(lambda part: part.reshape(-1, length, *part.shape[1:]), given)
+    errors = jnp.zeros((size, count)).at[:, -1].set(chain.gap[0])
+    (_, gram), _ = jax.lax.scan(block, (errors, jnp.zeros((count, count))), given)
+    return (gram + gram.T) / 2
 
 
 def smooth(
-    chain: Chain, filtered: Filtered, defects: Float[Array, "step state lane"]
+    chain: Chain, filtered: Filtered, defects: Float[Array, "step state"]
 ) -> Smoothed:
     """The estimates from all the data, by the recursions of de Jong (1989)."""
-
-    def forward(error: Array, given: tuple) -> tuple:
-        transition, remainder, drive = given
-        left = _apply(remainder, error)
-        return _apply(transition, left) + drive, left
-
-    given = (chain.transition, filtered.remainder, _drives(chain, defects))
-    _, left = jax.lax.scan(forward, chain.gap[0], given)
-    identity = jnp.eye(chain.gap.shape[1])[..., None]
-
-    def backward(carry: tuple, given: tuple) -> tuple:
-        score, information = carry
-        link, (remainder, covariance), left = given
-        pull = _apply(_transpose(link.transition), score)
-        stiffness = _sandwich(link.transition, information)
-        shrinkage = jnp.sum(covariance * product(stiffness, covariance), axis=0)
-        kept = jnp.sum(remainder * identity, axis=0)
-        smoothed = Smoothed(
-            link.gap - left + _apply(covariance, pull),
-            jnp.sum(covariance * identity, axis=0) - shrinkage,
-            kept + link.precision * shrinkage,
-            left * jnp.sqrt(link.precision / jnp.abs(kept)),
-            _apply(_transpose(link.intake), score),
-            jnp.sum(link.intake * product(information, link.intake), axis=0),
-        )
-        score = link.precision * left + _apply(_transpose(remainder), pull)
-        information = link.precision[:, None] * remainder + _sandwich(remainder, stiffness)
-        return (score, information), smoothed
-
-    start = (jnp.zeros_like(left[0]), jnp.zeros_like(chain.transition[0]))
-    return jax.lax.scan(backward, start, (chain, filtered, left), reverse=True)[1]
+    (remainder, covariance, information), precision = filtered, chain.precision
+    passage = product(chain.transition, remainder)
+    _, errors = _propagate(chain.gap[0, :, None], passage, _drives(chain, defects))
+    left = product(remainder, errors)
+    own = precision[..., None] * left
+    _, score = _propagate(jnp.zeros_like(own[0]), passage.mT, own, reverse=True)
+    reach = product(chain.transition, covariance)
+    shrinkage, kept = _diagonal(_sandwich(reach, information)), _diagonal(remainder)
+    # Seen through B, an innovation belongs to one equation.
+    arrival = jnp.roll(chain.intake, 1, axis=0)
+    spread = _diagonal(_sandwich(arrival, precision[..., None] * remainder))
+    return Smoothed(
+        chain.gap + (product(reach.mT, score) - left)[..., 0],
+        _diagonal(covariance) - shrinkage,
+        kept + precision * shrinkage,
+        ratio(product(arrival.mT, own)[..., 0], jnp.sqrt(spread)) * (precision > 0),
+        product(chain.intake.mT, score)[..., 0],
+        _diagonal(_sandwich(chain.intake, information)),
+    )
 
 
-def _drives(chain: Chain, defects: Array) -> Array:
+def _propagate(
+    start: Array, matrices: Array, pushes: Array, reverse: bool = False
+) -> tuple[Array, Array]:
+    """The end of x ← matrix·x + push, and x before each step."""
+
+    def step(value: Array, given: tuple) -> tuple:
+        return product(given[0], value) + given[1], value
+
+    return jax.lax.scan(step, start, (matrices, pushes), reverse=reverse)
+
+
+def _drives(chain: Chain, defects: Array) -> Float[Array, "step state 1"]:
     """What each link adds to the error of predicting the next sample."""
-    following = jnp.roll(chain.gap, -1, axis=0)
-    return following - _apply(chain.transition, chain.gap) + _apply(chain.intake, defects)
+    gap = chain.gap[..., None]
+    explained = product(chain.transition, gap) - product(
+        chain.intake, defects[..., None]
+    )
+    return jnp.roll(gap, -1, axis=0) - explained
 
 
-def _transpose(matrix: Array) -> Array:
-    return jnp.swapaxes(matrix, -3, -2)
-
-
-def _apply(matrix: Array, vector: Array) -> Array:
-    return product(matrix, vector[..., None, :])[..., 0, :]
+def _disturbance(chain: Chain) -> Array:
+    return product(chain.intake * chain.process[:, None], chain.intake.mT)
 
 
 def _sandwich(outer: Array, inner: Array) -> Array:
-    return product(_transpose(outer), product(inner, outer))
+    return product(outer.mT, product(inner, outer))
+
+
+def _diagonal(matrices: Array) -> Array:
+    return jnp.diagonal(matrices, axis1=1, axis2=2)

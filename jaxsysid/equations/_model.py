@@ -11,7 +11,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Real
 
-from ..core import Flow, Map, Records, Status, as_count, is_traced, namespace, read_records
+from ..core import (
+    Flow,
+    Map,
+    Records,
+    Status,
+    as_count,
+    is_traced,
+    namespace,
+    read_records,
+)
 from ..features import Basis
 from ..systems import simulate
 from ._angles import TURN
@@ -24,7 +33,7 @@ from ._reading import read_samples
 from ._track import as_complex
 
 _DIGITS = 4
-_MOST_RIVALS = 4
+_MOST_RIVALS = 3
 
 
 class Model(eqx.Module):
@@ -216,10 +225,17 @@ class Model(eqx.Module):
             yield "The data show no dynamics above their noise, as on a record at rest."
         related = [self.terms[i] for i in np.flatnonzero(fitted.relation())]
         if related:
-            subject = f"a combination of {', '.join(related)}" if related[1:] else related[0]
+            subject = (
+                f"a combination of {', '.join(related)}" if related[1:] else related[0]
+            )
             yield f"The data cannot tell models apart: {subject} is zero throughout."
-        for lost, gained in itertools.islice(fitted.rivals(), _MOST_RIVALS):
-            instead = f"from {self._list(gained)}" if gained.any() else "from its absence"
+        # An approximation has rivals without number.
+        for lost, gained in itertools.islice(
+            fitted.rivals(), _MOST_RIVALS if fitted.adequate else 0
+        ):
+            instead = (
+                f"from {self._list(gained)}" if gained.any() else "from its absence"
+            )
             yield f"The data cannot tell {self._list(lost)} {instead}."
 
     def _list(self, mask: Bool[np.ndarray, "state term"]) -> str:
@@ -244,11 +260,15 @@ class Model(eqx.Module):
 
     def _require_width(self, width: int, inputs: bool) -> None:
         names, blocks = (
-            (self.input_names, len(self.form.input_shifts)) if inputs else (self.names, self.form.depth)
+            (self.input_names, len(self.form.input_shifts))
+            if inputs
+            else (self.names, self.form.depth)
         )
         if width * blocks != len(names):
             kind = "`inputs`" if inputs else "measured variables"
-            raise ValueError(f"The model has {len(names) // blocks} {kind}, but got {width}.")
+            raise ValueError(
+                f"The model has {len(names) // blocks} {kind}, but got {width}."
+            )
 
     def _order_of(self, records: Records) -> np.ndarray:
         """The columns of the model's variables: by name if they match, else in order."""
@@ -303,7 +323,9 @@ class MapModel(Model, Map):
             following = following.at[angles].set(wrapped)
         return following.reshape(jnp.shape(x))
 
-    def forecast(self, history: Any, steps: int, inputs: Any = None) -> Inexact[Array, "step *variable"]:
+    def forecast(
+        self, history: Any, steps: int, inputs: Any = None
+    ) -> Inexact[Array, "step *variable"]:
         """The `steps` samples that follow `history`, from a free run of the model.
 
         Args:
@@ -318,10 +340,18 @@ class MapModel(Model, Map):
         samples = read_samples(records, None, self.form)
         xs, length = samples.xs[:, self._order_of(records)], len(samples.xs)
         if len(records.lengths) > 1 or length < lags:
-            raise ValueError(f"`history` must be one record of at least {lags} samples.")
+            raise ValueError(
+                f"`history` must be one record of at least {lags} samples."
+            )
         state = gather_shifted(xs, np.array([length - 1]), range(0, -lags, -1))[0]
-        Status.of({f"`history` has NaN in its last {lags} samples.": (state != state).any()}).throw()
-        inputs = np.zeros((length + steps, 0)) if inputs is None else read_records(inputs, timed=False).xs
+        Status.of(
+            {f"`history` has NaN in its last {lags} samples.": (state != state).any()}
+        ).throw()
+        inputs = (
+            np.zeros((length + steps, 0))
+            if inputs is None
+            else read_records(inputs, timed=False).xs
+        )
         self._require_width(inputs.shape[1], inputs=True)
         if len(inputs) != length + steps:
             raise ValueError(
@@ -329,7 +359,11 @@ class MapModel(Model, Map):
                 f"of `history` and the {steps} steps."
             )
         counts = np.arange(steps + 1)
-        spread = self.form.spread_inputs(inputs, length - 1 + counts) if inputs.size else None
+        spread = (
+            self.form.spread_inputs(inputs, length - 1 + counts)
+            if inputs.size
+            else None
+        )
         run = simulate(self, state, samples.ts[-1].astype(int) + counts, inputs=spread)
         future = settle(run.xs)[1:, : xs.shape[1]]
         return future[:, 0] if getattr(history, "ndim", 0) == 1 else future

@@ -23,11 +23,14 @@ class Noise(NamedTuple):
             proportional·z². For noise that is correlated in time this is the variance of
             white noise that is as strong at the frequencies of the signal.
         process: What a typical step adds to the true state beyond the equations.
+        presence: From 0, if the process noise is only an allowance, to 1, if the data
+            show all of it.
     """
 
     additive: Float[Array, " state"]
     proportional: Float[Array, " state"]
     process: Float[Array, " state"]
+    presence: Float[Array, " state"]
 
     def variance(self, guess: Array) -> Float[Array, "sample state"]:
         """The variance of each measurement."""
@@ -36,7 +39,9 @@ class Noise(NamedTuple):
     def precision(self, track: Track, guess: Array, trusted: Array) -> Array:
         """The weight of each value. Past values count only where a segment starts."""
         starts = ~namespace(track).roll(track.linked, 1)
-        return (trusted & (track.measured[None] | starts[:, None])) / self.variance(guess)
+        return (trusted & (track.measured[None] | starts[:, None])) / self.variance(
+            guess
+        )
 
     def diffusion(self, survey: Survey) -> Float[Array, "sample state"]:
         """The variance of the process noise on each link."""
@@ -47,12 +52,14 @@ def first_noise(survey: Survey) -> Noise:
     """The surveyed noise, with process noise that forgets a state within a few steps."""
     xp, track = namespace(survey), survey.track
     additive = xp.maximum(survey.noise**2, _LEAST_VARIANCE)
-    process = additive * xp.minimum(3 * survey.pace, 1) ** 2
+    process = additive * survey.pace**2
     if track.form.discrete:
         additive = process = xp.full(len(additive), 1e-12)
     elif track.form.depth == 2:
         process = survey.pace * xp.ones(len(additive))
-    return _bounded(Noise(additive, 0 * additive, process), additive, survey)
+    return _bounded(
+        Noise(additive, 0 * additive, process, 0 * additive), additive, survey
+    )
 
 
 def block_length(survey: Survey) -> Int[Array, ""]:
@@ -78,39 +85,64 @@ def rescore(
     guess: Float[Array, "sample state"],
     smoothed: Smoothed,
     excess: Float[Array, ""],
+    spent: Float[Array, ""],
 ) -> tuple[Noise, Bool[Array, "sample state"], Bool[Array, ""]]:
     """A scoring step on the likelihood of the noise levels, and a new list of outliers.
 
     Args:
         excess: The factor by which `noise` is known to be too small all round.
+        spent: The share of the degrees of freedom that the coefficients took.
 
     Returns:
         The levels, the values to trust, and whether these have stopped changing.
     """
     xp, track = namespace(survey, noise, guess), survey.track
-    variance = noise.variance(guess)
+    variance, scale = noise.variance(guess), excess * (1 - spent)
     freedom = xp.clip(smoothed.freedom, 1e-30, 1)
     # Each value against its prediction from all the others.
-    surprises = (track.values - guess) ** 2 / excess
-    surprises /= freedom * (variance * freedom + xp.maximum(smoothed.variance, 0))
-    weights = freedom * trusted
-    clipped = xp.minimum(surprises, _OUTLYING)
+    errors = (track.values - guess) / freedom
+    surprises = errors**2 / (
+        scale * (variance + xp.maximum(smoothed.variance, 0) / freedom)
+    )
+    clipped, weights = xp.minimum(surprises, _OUTLYING), freedom * trusted
     usual = ratio((weights * clipped).sum(axis=0), weights.sum(axis=0), 1)
     believed = track.present & (surprises < _OUTLYING * xp.maximum(usual, 1)[None])
-    additive, proportional = _fit_variance(clipped * variance, variance, guess**2, weights, noise)
-    colour = _colour(smoothed.innovation / xp.sqrt(excess), survey)
-    process = noise.process * _process_factor(noise.diffusion(survey), smoothed, excess)
+    colour = _colour(smoothed.innovation / xp.sqrt(scale), survey)[track.sources]
+
+    sizes = xp.where(trusted, track.values - errors, 0) ** 2
+    additive, proportional = _fit_variance(
+        clipped * variance, variance, sizes, weights, noise
+    )
+    # A score answers at the strength of its share of the noise, so steps are lengthened.
+    factor = (
+        excess
+        * colour
+        * xp.clip(usual, 0.5, 2) ** xp.clip(1 / _share(weights) - 1, 0, 3)
+    )
+
+    shares = xp.clip(noise.diffusion(survey) * smoothed.information, 0, 1)
+    shown, share = (
+        _process_shown(shares, smoothed, scale),
+        xp.maximum(_share(shares), 0.5),
+    )
     new = Noise(
-        (additive * colour * excess)[track.sources],
-        (proportional * colour * excess)[track.sources],
-        process * excess,
+        (additive * factor)[track.sources],
+        (proportional * factor)[track.sources],
+        noise.process * excess * (shown * colour ** (2 * share - 1)) ** (2 - share),
+        xp.clip(3 * shown - 1.7, 0, 1),
     )
     typical = new.variance(guess).mean(axis=0)
     new = _bounded(new, typical, survey)
-    pace = survey.pace
-    strengths = [n.variance(guess).mean(axis=0) * pace**2 * 0.1 + n.process for n in (noise, new)]
-    steady = (xp.abs(xp.log(strengths[1] / strengths[0])) < 0.2).all()
-    return new, believed, steady
+    drift = xp.abs(typical - variance.mean(axis=0)) / (typical + new.process)
+    change = xp.abs(new.process - noise.process) / (
+        new.process + 3e-3 * typical * survey.pace**2
+    )
+    return new, believed, ((drift < 0.04) & (change < 0.25)).all()
+
+
+def _share(parts: Float[Array, "sample state"]) -> Float[Array, " state"]:
+    """The mean of fractions, weighted by themselves."""
+    return ratio((parts**2).sum(axis=0), parts.sum(axis=0), 1).clip(1e-9)
 
 
 def _durations(track: Track) -> Float[Array, " sample"]:
@@ -126,10 +158,12 @@ def _bounded(noise: Noise, typical: Array, survey: Survey) -> Noise:
     pace = 1 if track.form.discrete else survey.pace
     states = len(typical) // (1 + track.is_complex)
     fitted = np.isin(np.arange(len(typical)) % states, track.form.fitted(states))
-    least = (1e-12 + 0.01 * typical * fitted) * pace**2
+    least = (1e-12 + 1e-4 * typical * fitted) * pace**2
     process = xp.clip(noise.process * fitted, least, 10)
     additive = xp.clip(noise.additive, 1e-3 * typical + _LEAST_VARIANCE, 10)
-    return Noise(additive, noise.proportional, process)
+    return noise._replace(
+        additive=additive, process=process, presence=noise.presence * (process > least)
+    )
 
 
 def _fit_variance(
@@ -144,7 +178,11 @@ def _fit_variance(
     centred = sizes - mean_size[None]
     leverage = (weights * centred**2).sum(axis=0)
     slope = ratio((weights * centred * squares).sum(axis=0), leverage)
-    level = ratio((weights * squares * variance).sum(axis=0), (weights * variance**2).sum(axis=0), 1)
+    level = ratio(
+        (weights * squares * variance).sum(axis=0),
+        (weights * variance**2).sum(axis=0),
+        1,
+    )
     clear = slope * xp.sqrt(leverage / 2) > 4 * level
     slope = xp.where(clear, xp.minimum(slope, ratio(mean_square, mean_size)), 0)
     return mean_square - slope * mean_size, slope
@@ -158,10 +196,16 @@ def _colour(innovations: Array, survey: Survey) -> Float[Array, " state"]:
     return xp.maximum(ratio(slow, length * (clipped**2).sum(axis=0)), 1)
 
 
-def _process_factor(diffusion: Array, smoothed: Smoothed, excess: Array) -> Array:
-    xp = namespace(diffusion, smoothed)
-    shares = xp.clip(diffusion * smoothed.information, 0, 1)
-    squares = xp.minimum(ratio(smoothed.score**2 / excess, smoothed.information), _OUTLYING)
-    factor = ratio((shares * squares).sum(axis=0), shares.sum(axis=0), 1)
-    # Where it is a small part of the noise, the score answers at half strength.
-    return factor ** (2 - ratio((shares**2).sum(axis=0), shares.sum(axis=0)))
+def _process_shown(
+    shares: Array, smoothed: Smoothed, scale: Array
+) -> Float[Array, " state"]:
+    """The process noise that the data show, over that which was allowed for.
+
+    Leaning towards none hastens the fall where there is none.
+    """
+    xp = namespace(shares, smoothed)
+    squares = xp.minimum(
+        ratio(smoothed.score**2 / scale, smoothed.information), _OUTLYING
+    )
+    shown = ratio((shares * squares).sum(axis=0), shares.sum(axis=0), 1)
+    return shown / (1 + 3 * xp.sqrt(ratio(1, shares.sum(axis=0))))

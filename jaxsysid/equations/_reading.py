@@ -24,7 +24,10 @@ def read_samples(records: Records, derivatives: Any, form: Form) -> Samples:
                 f"`derivatives` has {derivatives.shape[1]} columns, but `data` has "
                 f"{xs.shape[1]} variables."
             )
-    if any(part is not None and part.dtype.kind == "c" for part in (xs, inputs, derivatives)):
+    if any(
+        part is not None and part.dtype.kind == "c"
+        for part in (xs, inputs, derivatives)
+    ):
         if form.angles:
             raise ValueError("`angles` must be real, but the data are complex.")
         xs = xs.astype(complex)
@@ -32,7 +35,11 @@ def read_samples(records: Records, derivatives: Any, form: Form) -> Samples:
     if form.discrete or ts is None:
         starts = np.cumsum((0, *records.lengths[:-1]))
         counted = np.arange(len(xs), dtype=float) - np.repeat(starts, records.lengths)
-        ts = counted if ts is None else namespace(ts).where((records.steps == 1).all(), ts, counted)
+        ts = (
+            counted
+            if ts is None
+            else namespace(ts).where((records.steps == 1).all(), ts, counted)
+        )
     return Samples(xs, inputs, ts, derivatives)
 
 

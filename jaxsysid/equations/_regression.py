@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ..core import is_traced, namespace, triangularise
 from ..sparse import basis_pursuit
 from ._control import each, iterate, ratio, settle
-from ._selection import Problem, select
+from ._selection import Problem, fit_subset, select
 from ._unknowns import Unknowns
 from ._weak import Rows
 
@@ -27,7 +27,9 @@ class Regression(NamedTuple):
     targets: Float[Array, "row equation"]
     count: Float[Array, ""]
 
-    def residuals(self, unknowns: Unknowns, values: Array) -> Float[Array, "row equation"]:
+    def residuals(
+        self, unknowns: Unknowns, values: Array
+    ) -> Float[Array, "row equation"]:
         """What the parameters `values` leave of the targets."""
         found = unknowns.place(unknowns.tie(values))[np.array(unknowns.equations)]
         return self.targets - self.terms @ found.T
@@ -67,7 +69,9 @@ class Choice(NamedTuple):
 def regression_of(rows: Rows, unknowns: Unknowns) -> Regression:
     """The regression that `rows` pose for the unknowns."""
     targets = rows.targets - rows.terms @ unknowns.offset.T
-    return Regression(rows.terms, targets[:, np.array(unknowns.equations)], rows.valid.sum())
+    return Regression(
+        rows.terms, targets[:, np.array(unknowns.equations)], rows.valid.sum()
+    )
 
 
 def shorten(regression: Regression) -> Regression:
@@ -87,20 +91,27 @@ def sense(regression: Regression, unknowns: Unknowns) -> Bool[Array, "equation p
     if len(terms) > terms.shape[1] or unknowns.ties is not None:
         return np.zeros(unknowns.terms.shape, bool)
     terms, targets = (
-        ratio(side, xp.linalg.norm(side, axis=0, keepdims=True)) for side in (terms, targets)
+        ratio(side, xp.linalg.norm(side, axis=0, keepdims=True))
+        for side in (terms, targets)
     )
 
     def pursue(given: tuple) -> Array:
         terms, target, allowed, degrees = given
         weights = 1.0 + degrees
-        found = basis_pursuit(terms * allowed[None], target, weights=weights, reweight=3)
+        found = basis_pursuit(
+            terms * allowed[None], target, weights=weights, reweight=3
+        )
         return settle(found.coefficients) != 0
 
     repeated = xp.broadcast_to(terms[None], (targets.shape[1], *terms.shape))
-    return each(pursue, (repeated, targets.T, unknowns.prices < np.inf, unknowns.degrees))
+    return each(
+        pursue, (repeated, targets.T, unknowns.prices < np.inf, unknowns.degrees)
+    )
 
 
-def choose(regression: Regression, unknowns: Unknowns, start: Array, markup: Array) -> Choice:
+def choose(
+    regression: Regression, unknowns: Unknowns, start: Array, markup: Array
+) -> Choice:
     """Estimate the noise and search for terms, in turn.
 
     The first estimate is the least that is left by the terms `start` or by all the terms
@@ -113,14 +124,26 @@ def choose(regression: Regression, unknowns: Unknowns, start: Array, markup: Arr
 
     def step(old: Choice) -> Choice:
         trying = old.rounds < len(trials)
-        wanted = xp.where(trying, trials[xp.minimum(old.rounds, len(trials) - 1)], old.chosen)
+        wanted = xp.where(
+            trying, trials[xp.minimum(old.rounds, len(trials) - 1)], old.chosen
+        )
         problem = regression.problem(unknowns, old.values, old.variances)
-        subset = select(problem, menu, wanted, len(menu.added) * ~trying)
-        variances, freedom = regression.variances(unknowns, subset.chosen, subset.values)
+        subset = select(problem, menu, wanted, searching=~trying)
+        variances, freedom = regression.variances(
+            unknowns, subset.chosen, subset.values
+        )
         # A variance from few spare rows may be small by luck.
         cautious = xp.minimum(old.variances, variances * (1 + ratio(4, freedom) ** 2))
-        variances = xp.where(freedom > 0, xp.where(trying, cautious, variances), old.variances)
-        return Choice(subset.chosen, subset.values, variances, old.rounds + 1)
+        variances = xp.where(
+            freedom > 0, xp.where(trying, cautious, variances), old.variances
+        )
+        repeated = (old.rounds > len(trials)) & (subset.chosen == old.chosen).all()
+        return Choice(
+            subset.chosen,
+            subset.values,
+            variances,
+            old.rounds + 1 + _SEARCHES * repeated,
+        )
 
     nothing, zeros = np.zeros(start.shape, bool), np.zeros(start.shape)
     variances = regression.variances(unknowns, nothing, zeros)[0]
@@ -139,13 +162,16 @@ def screen(
             unknowns,
             offset=np.zeros(parts[0].shape)[None],
             equations=(0,),
-            **{k: v[None] for k, v in zip(("terms", "prices", "degrees"), parts, strict=True)},
+            **{
+                k: v[None]
+                for k, v in zip(("terms", "prices", "degrees"), parts, strict=True)
+            },
         )
         single = shared._replace(targets=target[:, None])
         choice = choose(single, alone, start, 1.0)
         menu = alone.menu(single.count)
         problem = single.problem(alone, choice.values, choice.variances)
-        return select(problem, menu, choice.chosen, 0).gains - parts[1], choice.chosen
+        return fit_subset(problem, menu, choice.chosen).gains - parts[1], choice.chosen
 
     xp, size = namespace(regression, unknowns), len(start)
     shared = jax.tree.map(lambda a: xp.broadcast_to(a, (size, *a.shape)), regression)

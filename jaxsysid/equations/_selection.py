@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ..core import namespace
-from ._control import settle
+from ..core import is_traced, namespace
+from ._control import ratio, settle
 
 # A unit column with a smaller squared distance from the chosen ones depends on them.
 DEPENDENT = 1e-12
+_STAY, _EXCHANGE, _ALL = range(3)
 
 
 class Problem(NamedTuple):
@@ -36,19 +37,25 @@ class Problem(NamedTuple):
         offset = xp.append(self.centre - values, 1)
         return xp.maximum(offset @ self.gram @ offset, 0)
 
+    def about(self, centre: Float[Array, " term"]) -> "Problem":
+        """The same problem with another centre."""
+        offset = jnp.append(self.centre - centre, 1)
+        edge = self.gram @ offset
+        edge = edge.at[-1].set(edge @ offset)
+        return Problem(self.gram.at[-1].set(edge).at[:, -1].set(edge), centre)
+
 
 class Menu(NamedTuple):
     """The terms on offer: a price of ∞ bars a term, and one of −∞ forces it in.
 
     Attributes:
         prices: What each term must take off χ² to be worth having.
-        cleared, added: Each row is a restart, which clears some terms from the best
-            subset so far and adds others.
+        restarts: The subsets from which each equation is searched afresh. The terms lie
+            equation by equation.
     """
 
     prices: Float[Array, " term"]
-    cleared: Bool[Array, "restart term"]
-    added: Bool[Array, "restart term"]
+    restarts: Bool[Array, "equation restart place"]
 
     def marked_up(self, factor: Any) -> "Menu":
         """The menu with its prices multiplied."""
@@ -77,46 +84,105 @@ class _Tableau(NamedTuple):
     swept: Bool[Array, " term"]
 
 
+def fit_subset(problem: Problem, menu: Menu, wanted: Bool[Array, " term"]) -> Subset:
+    """The fit of the terms `wanted` and those forced in, less barred and dependent ones."""
+    if is_traced(
+        problem, menu, wanted
+    ):  # a smaller program, which plain calls can spare
+        blank, scales = _tableau(problem.about(jnp.zeros(len(wanted))).gram)
+        tableau = _sweep_to(blank, _on_offer(wanted, menu.prices), menu.prices)
+        return _read(tableau, problem, scales, menu.prices)
+    return select(problem, menu, wanted, searching=False)
+
+
+def exchange(problem: Problem, menu: Menu, start: Bool[Array, " term"]) -> Subset:
+    """The cheapest subset of the same size that exchanges reach from `start`."""
+    afresh = np.zeros(len(menu.restarts), bool)
+    return settle(_select(problem, menu, start, afresh, np.int64(_EXCHANGE)))
+
+
 def select(
     problem: Problem,
     menu: Menu,
-    start: Bool[ArrayLike, " term"],
-    attempts: Int[ArrayLike, ""],
-    resize: Bool[ArrayLike, ""] = True,
+    start: Bool[Array, " term"],
+    afresh: Bool[ArrayLike, "#equation"] = True,
+    searching: Bool[ArrayLike, ""] = True,
 ) -> Subset:
-    """The cheapest subset found by descents from `start` and from the menu's restarts.
+    """The cheapest subset found by adding, removing and exchanging terms.
 
     Args:
-        attempts: How many of the menu's restarts to descend from; the first is `start`
-            itself. With 0, `start` is only fitted, less any dependent terms.
-        resize: Whether terms may be added and removed, as well as exchanged.
+        afresh: The equations that are also searched from each of their restarts.
+        searching: If false, `start` is only fitted.
     """
-    return settle(_select(problem, menu, start, np.int64(0) + attempts, resize))
+    afresh = np.ones(len(menu.restarts), bool) & afresh & searching
+    return settle(_select(problem, menu, start, afresh, np.int64(_ALL) * searching))
 
 
 @jax.jit
 def _select(
-    problem: Problem, menu: Menu, start: Array, attempts: Array, resize: Array
+    problem: Problem, menu: Menu, start: Array, afresh: Array, moves: Array
 ) -> Subset:
-    gram, centre = problem
-    norms = jnp.sqrt(jnp.diag(gram)[:-1])
-    scales = jnp.where(norms > 0, 1 / norms, 0)
-    columns = gram[:-1, :-1] * jnp.outer(scales, scales)
-    target = (gram[:-1, -1] + gram[:-1, :-1] @ centre) * scales
-    entries = jnp.block([[columns, target[:, None]], [target[None], jnp.zeros((1, 1))]])
-    blank = _Tableau(entries, jnp.zeros(len(centre), bool))
-
     def attempt(index: Array, best: Subset) -> Subset:
-        wanted = (best.chosen & ~menu.cleared[index]) | menu.added[index]
-        known = best.chosen & (index > 0)
-        tableau = _descend(blank, wanted, known, menu.prices, attempts > 0, resize)
-        found = _read(tableau, problem, scales, menu.prices)
-        better = (index == 0) | (found.cost < best.cost - 1e-3)
-        return jax.tree.map(lambda a, b: jnp.where(better, a, b), found, best)
+        wanted = jax.lax.cond(
+            (index > 0) & afresh[index - 1],
+            lambda: _propose(problem, menu, best, index - 1),
+            lambda: best.chosen,
+        )
 
-    zero = jnp.zeros(())
-    first = Subset(start, centre, zero, zero, columns, centre)
-    return jax.lax.fori_loop(0, jnp.maximum(attempts, 1), attempt, first)
+        def descend() -> Subset:
+            found = _descend(
+                problem, menu.prices, wanted, best.chosen & (index > 0), moves
+            )
+            better = (index == 0) | (found.cost < best.cost - 1e-3)
+            return jax.tree.map(lambda a, b: jnp.where(better, a, b), found, best)
+
+        return jax.lax.cond(
+            (index == 0) | (wanted != best.chosen).any(), descend, lambda: best
+        )
+
+    zero, size = jnp.zeros(()), len(start)
+    first = Subset(
+        start, jnp.zeros(size), zero, zero, jnp.zeros((size, size)), jnp.zeros(size)
+    )
+    return jax.lax.fori_loop(0, len(afresh) + 1, attempt, first)
+
+
+def _propose(problem: Problem, menu: Menu, best: Subset, equation: Array) -> Array:
+    """`best`, with the cheapest other terms for one equation that its restarts reach.
+
+    The other equations' coefficients are projected out, which leaves a small problem.
+    """
+    places = menu.restarts.shape[2]
+    own = equation * places + jnp.arange(places)
+    others = best.chosen.at[own].set(False)
+    problem = problem.about(best.values)
+    blank, scales = _tableau(problem.gram)
+    entries = _sweep_to(blank, others, menu.prices).entries
+    rows = jnp.append(own, len(others))
+    norms = jnp.append(ratio(1, scales[own]), 1)
+    alone = Problem(entries[rows][:, rows] * jnp.outer(norms, norms), best.values[own])
+    present = best.chosen[own]
+
+    def restart(cheapest: tuple, wanted: Array) -> tuple:
+        found = _descend(alone, menu.prices[own], wanted, present, _ALL)
+        better = (found.chosen != present).any() & (found.cost < cheapest[1] - 1e-3)
+        return jax.tree.map(
+            lambda a, b: jnp.where(better, a, b), (found.chosen, found.cost), cheapest
+        ), None
+
+    (terms, _), _ = jax.lax.scan(restart, (present, jnp.inf), menu.restarts[equation])
+    return others.at[own].set(terms)
+
+
+def _on_offer(wanted: Array, prices: Array) -> Array:
+    return (wanted | (prices == -jnp.inf)) & (prices < jnp.inf)
+
+
+def _tableau(gram: Array) -> tuple[_Tableau, Array]:
+    """A tableau with nothing swept, and the scales that give its terms unit norm."""
+    scales = jnp.sqrt(ratio(1, jnp.diag(gram)[:-1]))
+    both = jnp.append(scales, 1)
+    return _Tableau(gram * jnp.outer(both, both), jnp.zeros(len(scales), bool)), scales
 
 
 def _read(tableau: _Tableau, problem: Problem, scales: Array, prices: Array) -> Subset:
@@ -124,7 +190,9 @@ def _read(tableau: _Tableau, problem: Problem, scales: Array, prices: Array) -> 
     weights = scales * chosen
     covariance = -entries[:-1, :-1] * jnp.outer(weights, weights)
     kept = problem.centre * chosen
-    values = kept + covariance @ (problem.gram[:-1] @ jnp.append(problem.centre - kept, 1))
+    values = kept + covariance @ (
+        problem.gram[:-1] @ jnp.append(problem.centre - kept, 1)
+    )
     misfit = problem.misfit(values)
     cost = misfit + jnp.sum(prices, where=chosen & jnp.isfinite(prices))
     pivots = jnp.abs(jnp.diag(entries)[:-1])
@@ -133,29 +201,30 @@ def _read(tableau: _Tableau, problem: Problem, scales: Array, prices: Array) -> 
 
 
 def _descend(
-    blank: _Tableau, wanted: Array, known: Array, prices: Array, moving: Array, resize: Array
-) -> _Tableau:
+    problem: Problem, prices: Array, wanted: Array, known: Array, moves: ArrayLike
+) -> Subset:
     """Make the best move until there is none.
 
     Removals leave rounding errors in the tableau, so unless the descent ends at the
     subset that is `known` already, it is checked on a fresh one.
     """
+    blank, scales = _tableau(problem.about(jnp.zeros(len(prices))).gram)
     limit = 4 * len(prices) + 50
 
     def step(state: tuple) -> tuple:
         tableau, wanted, worn, _, count = state
         tableau = _sweep_to(tableau, wanted, prices)
         swept = tableau.swept
-        wanted = jnp.where(moving & (count < limit), _best_move(tableau, prices, resize), swept)
+        wanted = swept ^ _best_move(tableau, prices, moves * (count < limit))
         moved = (wanted != swept).any()
         renew = ~moved & worn & (swept != known).any()
         tableau = jax.lax.cond(renew, lambda: blank, lambda: tableau)
         worn = ~renew & (worn | (swept & ~wanted).any())
         return tableau, wanted, worn, moved | renew, count + 1
 
-    wanted = (wanted | (prices == -jnp.inf)) & (prices < jnp.inf)
-    start = (blank, wanted, False, True, 0)
-    return jax.lax.while_loop(lambda state: state[3], step, start)[0]
+    start = (blank, _on_offer(wanted, prices), False, True, 0)
+    tableau = jax.lax.while_loop(lambda state: state[3], step, start)[0]
+    return _read(tableau, problem, scales, prices)
 
 
 def _sweep_to(tableau: _Tableau, wanted: Array, prices: Array) -> _Tableau:
@@ -180,8 +249,8 @@ def _sweep_to(tableau: _Tableau, wanted: Array, prices: Array) -> _Tableau:
     return jax.lax.while_loop(lambda state: state[1].any(), step, start)[0]
 
 
-def _best_move(tableau: _Tableau, prices: Array, resize: Array) -> Bool[Array, " term"]:
-    """The subset after the best addition or removal, or else the best exchange."""
+def _best_move(tableau: _Tableau, prices: Array, moves: Array) -> Bool[Array, " term"]:
+    """The terms that the best addition or removal, or else exchange, would toggle."""
     entries, swept = tableau
     terms = jnp.arange(len(prices))
     pivots, target = jnp.diag(entries)[:-1], entries[-1, :-1]
@@ -190,7 +259,7 @@ def _best_move(tableau: _Tableau, prices: Array, resize: Array) -> Bool[Array, "
     changes = jnp.where(jnp.isfinite(changes), changes, jnp.inf)
     changes = jnp.where(swept | (pivots > DEPENDENT), changes, jnp.inf)
 
-    def exchange() -> Array:
+    def pair() -> Array:
         shares = entries[:-1, :-1] / pivots[:, None]
         new_pivots = pivots[None] - shares * entries[:-1, :-1]
         new_target = target[None] - shares * target[:, None]
@@ -200,8 +269,8 @@ def _best_move(tableau: _Tableau, prices: Array, resize: Array) -> Bool[Array, "
         valid = swept[:, None] & ~swept[None] & (new_pivots > DEPENDENT)
         total = jnp.where(valid & jnp.isfinite(total), total, jnp.inf)
         out = jnp.argmin(total.min(axis=1))
-        pair = (terms == out) | (terms == jnp.argmin(total[out]))
-        return pair & (total[out].min() < -1e-3)
+        both = (terms == out) | (terms == jnp.argmin(total[out]))
+        return both & (total[out].min() < -1e-3) & (moves != _STAY)
 
     single = lambda: terms == jnp.argmin(changes)  # noqa: E731
-    return swept ^ jax.lax.cond(resize & (changes.min() < -1e-3), single, exchange)
+    return jax.lax.cond((moves == _ALL) & (changes.min() < -1e-3), single, pair)

@@ -13,6 +13,9 @@ from ._quadrature import Links, differentiate, flow_links, map_links
 from ._track import Track
 
 _MEDIAN_SIZE = 0.6745  # of a standard normal variable
+_UNTOLD = (
+    0.03  # a first guess at the noise of a variable that has no consecutive values
+)
 
 
 class Survey(NamedTuple):
@@ -22,6 +25,7 @@ class Survey(NamedTuple):
         anchored: Whether the guess at a sample is near enough to linearise about.
         trusted: Whether a value is present and is no spike.
         noise: Each state's noise level, as a standard deviation.
+        aliasing: How wrong each link may be because the samples are too far apart.
     """
 
     track: Track
@@ -30,22 +34,32 @@ class Survey(NamedTuple):
     anchored: Bool[Array, " sample"]
     trusted: Bool[Array, "sample state"]
     noise: Float[Array, " state"]
+    aliasing: Float[Array, " sample"]
     pace: Float[Array, ""]
 
 
 def survey(track: Track, pace: Array | None = None) -> Survey:
     """Screen `track` for spikes, bridge its short gaps and link its samples."""
     xp, fixed = namespace(track), frozen(track)
-    noise = noise_level(fixed.values, fixed.present, fixed.linked, fixed.ts)
-    noise = noise * (not track.form.discrete)
+    noise, aliasing = np.zeros(len(track.scale)), np.zeros(len(track.ts))
+    if not track.form.discrete:
+        noise = noise_level(
+            differences(fixed.values, fixed.present, fixed.linked, fixed.ts)
+        )
     trusted = track.present & ~_spikes(_bridge(fixed, track.present)[0], fixed, noise)
+    if not track.form.discrete:
+        aliasing = _aliasing(
+            differences(fixed.values, trusted, fixed.linked, fixed.ts)[-1], noise
+        )
     pace = find_pace(fixed, trusted) if pace is None else pace
     guess, spans = _bridge(track, trusted)
     widest = 0 if track.form.discrete else xp.maximum(4, 1 / pace)
     needed = track.measured | track.form.discrete
     anchored = ((spans <= widest) | ~needed[None]).all(axis=1)
     track, links, guess = link(track, guess, anchored | track.form.discrete, pace)
-    return Survey(track, links, guess, anchored, trusted, noise[track.sources], pace)
+    return Survey(
+        track, links, guess, anchored, trusted, noise[track.sources], aliasing, pace
+    )
 
 
 def link(
@@ -65,40 +79,59 @@ def link(
     return track, flow_links(track.ts, linked), guess
 
 
-def noise_level(
+def differences(
     values: Float[Array, "sample column"],
     present: Bool[Array, "sample column"],
     linked: Bool[Array, " sample"],
     ts: Float[Array, " sample"],
-) -> Float[Array, " column"]:
-    """The standard deviation of white noise on smooth columns, at any spacing.
+) -> list[Float[Array, "sample column"]]:
+    """The sizes of the divided differences of orders 1, 2, 4 and 8 from each sample on.
 
-    Divided differences of a high order cancel what is smooth, and their median ignores
-    spikes. Every order overestimates, so the least estimate is the best. Values that
-    often repeat are quantised, which is noise of at least their least step over √12.
+    They cancel what is smooth, and are scaled to leave white noise as it is. Where one
+    would need a missing value or cross a break, it is −1.
     """
     xp = namespace(values, present, linked, ts)
     offsets = np.arange(9)[:, None]
-    rows = np.arange(0, len(ts), -(-len(ts) // 2048))[None]
-    window = np.minimum(rows + offsets, len(ts) - 1)
-    unbroken = nearest(~linked)[1][rows] >= rows + offsets
-    span = ratio(1, ts[window[1]] - ts[window[0]], 1)[None]
-    times = xp.where(unbroken, (ts[window] - ts[rows]) * span, -offsets)
-    products, complete, best = xp.ones(window.shape), True, xp.inf
+    rows = np.arange(len(ts))[None] + offsets
+    unbroken = nearest(~linked)[1][None] >= rows
+    rows = np.minimum(rows, len(ts) - 1)
+    times = (ts[rows] - ts[None]) * ratio(1, ts[rows[1]] - ts, 1)[None]
+    times, near = xp.where(unbroken, times, -offsets), values[rows]
+    products, complete, sizes = xp.ones(rows.shape), True, []
     for order in range(len(offsets)):
         products = products * xp.where(offsets == order, 1, times - times[order][None])
-        complete = complete & present[window[order]] & unbroken[order][:, None]
+        complete = complete & present[rows[order]] & unbroken[order][:, None]
         if order in (1, 2, 4, 8):
             weights = 1 / products[: order + 1]
             weights = weights / xp.linalg.norm(weights, axis=0, keepdims=True)
-            sizes = xp.abs((weights[..., None] * values[window[: order + 1]]).sum(axis=0))
-            level = masked_median(sizes, complete) / _MEDIAN_SIZE
-            best = xp.where(complete.any(axis=0), xp.minimum(best, level), best)
-    steps, pairs = _changes(values, present, linked, 1)
-    least = xp.where(pairs & (steps > 0), steps, xp.inf).min(axis=0)
-    repeats = (pairs & (steps == 0)).sum(axis=0) > 0.1 * pairs.sum(axis=0)
-    quantum = xp.where(repeats & (least < xp.inf), least, 0)
-    return xp.maximum(xp.where(best < xp.inf, best, 0), quantum / math.sqrt(12))
+            size = xp.abs((weights[..., None] * near[: order + 1]).sum(axis=0))
+            sizes.append(xp.where(complete, size, -1))
+    return sizes
+
+
+def noise_level(sizes: list[Float[Array, "sample column"]]) -> Float[Array, " column"]:
+    """The standard deviation of the white noise on smooth columns, from `differences`.
+
+    The median ignores spikes. Every order overestimates, so the least is the best. Values
+    that often repeat are quantised, which is noise of at least their least step over √12.
+    """
+    xp, steps = namespace(sizes), sizes[0] * math.sqrt(2)
+    levels = xp.stack([masked_median(size, size >= 0) for size in sizes]) / _MEDIAN_SIZE
+    least = xp.where(steps > 0, steps, np.inf).min(axis=0)
+    quantised = (steps == 0).sum(axis=0) > 0.1 * (steps >= 0).sum(axis=0)
+    rounding = xp.where(quantised & (least < np.inf), least / math.sqrt(12), 0)
+    return xp.maximum(
+        xp.where(levels[0] < np.inf, levels.min(axis=0), _UNTOLD), rounding
+    )
+
+
+def _aliasing(size: Array, noise: Array) -> Float[Array, " sample"]:
+    """What any state holds near each link, beyond noise, that is too fast to integrate."""
+    xp = namespace(size, noise)
+    beyond = xp.maximum(size - 5 * noise[None], 0).max(axis=1)
+    return xp.pad(beyond, 8)[np.arange(len(size))[None] + np.arange(1, 9)[:, None]].max(
+        axis=0
+    )
 
 
 def find_pace(track: Track, trusted: Bool[Array, "sample state"]) -> Float[Array, ""]:
@@ -108,7 +141,12 @@ def find_pace(track: Track, trusted: Bool[Array, "sample state"]) -> Float[Array
     the difference of the two, where it is clear, is the signal's.
     """
     xp = namespace(track, trusted)
-    lags = [4**k * j for k in range(6) for j in (1, 2) if 4**k * j < len(trusted) / track.lanes]
+    lags = [
+        4**k * j
+        for k in range(6)
+        for j in (1, 2)
+        if 4**k * j < len(trusted) / track.lanes
+    ]
     squares = []
     for lag in lags:
         changes, pairs = _changes(track.values, trusted, track.linked, lag)
@@ -140,8 +178,12 @@ def _bridge(track: Track, known: Bool[Array, "sample state"]) -> tuple[Array, Ar
     enclosed = (before >= first[:, None]) & (after <= last[:, None])
     spans = xp.where(enclosed, after - before, xp.inf)
     nearer = xp.where((before >= first[:, None]) | (after == len(known)), before, after)
-    before, after = (xp.where(enclosed, end, xp.maximum(nearer, 0)) for end in (before, after))
-    share = ratio(track.ts[:, None] - track.ts[before], track.ts[after] - track.ts[before])
+    before, after = (
+        xp.where(enclosed, end, xp.maximum(nearer, 0)) for end in (before, after)
+    )
+    share = ratio(
+        track.ts[:, None] - track.ts[before], track.ts[after] - track.ts[before]
+    )
     left, right = (xp.take_along_axis(track.values, end, 0) for end in (before, after))
     return left + share * (right - left), spans
 

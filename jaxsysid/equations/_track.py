@@ -110,7 +110,9 @@ class Track(eqx.Module):
 
 
 @functools.lru_cache(maxsize=8)
-def plan(lengths: tuple[int, ...], skip: int, capacity: int | None) -> tuple[Piece, ...]:
+def plan(
+    lengths: tuple[int, ...], skip: int, capacity: int | None
+) -> tuple[Piece, ...]:
     """Pack trials, less their first `skip` samples, in pieces of up to `capacity` slots.
 
     Each trial is cut without regard to the others, so their order does not matter.
@@ -120,7 +122,7 @@ def plan(lengths: tuple[int, ...], skip: int, capacity: int | None) -> tuple[Pie
     size = sum(_aligned(max(trial.length, 0)) for trial in trials)
     while True:
         size = padded_size(min(size, capacity or size))
-        count = min(16, 1 << (max(size // 128, 1).bit_length() - 1))
+        count = min(16, 1 << (max(size // 2048, 1).bit_length() - 1))
         lanes = _pack(trials, size // count)
         if len(lanes) <= count or size == capacity:
             break
@@ -151,7 +153,7 @@ def lay_out(
     defined = xp.isfinite(inputs).all(axis=1)
     linked = (segments >= 0) & (segments == np.append(segments[1:], -1)) & defined
     if not form.discrete:
-        linked = linked & xp.roll(defined, -1)
+        linked = linked & xp.roll(defined, -1) & ~_switches(inputs, linked)
     is_complex, rates, jumps = xs.dtype.kind == "c", None, None
     if samples.derivatives is not None:
         rates = xp.where(defined[:, None], as_real(samples.derivatives[rows]), np.nan)
@@ -207,6 +209,15 @@ def _pack(trials: list[Segment], length: int) -> list[tuple[Segment, ...]]:
         lanes[-1].append(segment)
         room -= _aligned(segment.length)
     return [tuple(lane) for lane in lanes]
+
+
+def _switches(inputs: Array, linked: Array) -> Bool[Array, " sample"]:
+    """The links within which an input jumps, at a time that the samples do not tell."""
+    xp = namespace(inputs, linked)
+    steps = xp.where(linked[:, None], xp.abs(xp.roll(inputs, -1, axis=0) - inputs), 0)
+    beside = xp.maximum(xp.roll(steps, 1, axis=0), xp.roll(steps, -1, axis=0))
+    inside = xp.roll(linked, 1) & xp.roll(linked, -1)
+    return inside & (steps > 10 * beside).any(axis=1)
 
 
 def _spread(xs: Array, present: Array, form: Form) -> Float[Array, " state"]:

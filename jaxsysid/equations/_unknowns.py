@@ -71,7 +71,9 @@ class Unknowns(eqx.Module):
         """The effect of parameters on the coefficients at their places."""
         return values if self.ties is None else self.ties @ values
 
-    def coefficients(self, values: Float[Array, " unknown"]) -> Float[Array, "state term"]:
+    def coefficients(
+        self, values: Float[Array, " unknown"]
+    ) -> Float[Array, "state term"]:
         """The coefficients for these parameters."""
         return self.offset + self.place(self.tie(values))
 
@@ -86,15 +88,12 @@ class Unknowns(eqx.Module):
     def menu(self, rows: Array) -> Menu:
         """Prices by the extended BIC, and restarts from each equation's low degrees."""
         xp = namespace(self, rows)
-        equations = np.eye(len(self.equations), dtype=bool)[:, None, :, None]
-        low = self.degrees[None] <= np.array(self.levels)[:, None, None]
-        added = (equations & low[None]).reshape(-1, self.terms.size)
-        cleared = np.broadcast_to(equations, (len(equations), *low.shape))
-        nothing = np.zeros((1, self.terms.size), bool)
+        restarts = self.degrees[:, None] <= np.array(self.levels)[None, :, None]
+        each = xp.maximum(rows / len(self.equations), 1)
+        # Few rows give an uncertain variance, as in the corrected AIC.
+        correction = 1 / xp.maximum(1 - (self.terms.shape[1] + 1) / each, 0.5)
         return Menu(
-            self.prices.ravel() + xp.log(xp.maximum(rows, 2)),
-            np.concatenate([nothing, cleared.reshape(added.shape)]),
-            xp.concatenate([nothing, added]),
+            (self.prices.ravel() + xp.log(xp.maximum(rows, 2))) * correction, restarts
         )
 
     def narrow(self, merit: Float[Array, "equation place"], count: int) -> Self:
@@ -133,11 +132,17 @@ def find_unknowns(
     equations = tuple(fitted)
     if is_complex:
         offset = np.block([[offset.real, -offset.imag], [offset.imag, offset.real]])
-        ties = _complex_ties(np.eye(prices.size) if ties is None else ties, prices.shape)
-        prices = np.pad(np.tile(prices, (2, 1)), [(0, 0), (0, len(degrees))], constant_values=np.inf)
+        ties = _complex_ties(
+            np.eye(prices.size) if ties is None else ties, prices.shape
+        )
+        prices = np.pad(
+            np.tile(prices, (2, 1)), [(0, 0), (0, len(degrees))], constant_values=np.inf
+        )
         degrees = np.tile(degrees, 2)
         equations += tuple(i + len(names) for i in fitted)
-    terms, degrees = (np.tile(row, (len(equations), 1)) for row in (np.arange(len(degrees)), degrees))
+    terms, degrees = (
+        np.tile(row, (len(equations), 1)) for row in (np.arange(len(degrees)), degrees)
+    )
     return Unknowns(offset.real, terms, ties, prices, degrees, equations, levels)
 
 
@@ -147,7 +152,10 @@ class _Places:
     terms: tuple[str, ...]
 
     def __call__(self, state: str, term: str) -> tuple[int, int]:
-        for name, known, kind in ((state, self.states, "equation"), (term, self.terms, "term")):
+        for name, known, kind in (
+            (state, self.states, "equation"),
+            (term, self.terms, "term"),
+        ):
             if name not in known:
                 raise ValueError(
                     f"`prior` names the {kind} {name!r}, but there are only "
@@ -193,7 +201,9 @@ def _eliminate(
         free = np.abs(row) > 1e-12 * (np.abs(weights).ravel() @ np.abs(ties))
         if not free.any():
             if abs(rest) > 1e-10 * (abs(total) + np.abs(weights * known).sum()):
-                raise ValueError(f"Constraint {number} of `prior` contradicts the rest.")
+                raise ValueError(
+                    f"Constraint {number} of `prior` contradicts the rest."
+                )
             continue
         spent = np.argmax(np.where(free, np.maximum(prices.ravel(), -1), -2))
         known += (ties[:, spent] * rest / row[spent]).reshape(known.shape)

@@ -70,7 +70,9 @@ def join(parts: list[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     xp, fields = namespace(parts), list(zip(*parts, strict=True))
-    return Rows(*map(xp.concatenate, fields[:4]), *(sum(f) / len(f) for f in fields[4:]))
+    return Rows(
+        *map(xp.concatenate, fields[:4]), *(sum(f) / len(f) for f in fields[4:])
+    )
 
 
 def _gather(rows: Rows, wanted: np.ndarray) -> Rows:
@@ -83,7 +85,9 @@ def _gather(rows: Rows, wanted: np.ndarray) -> Rows:
 
 def share_undefined(terms: Array, usable: Array) -> Array:
     """The share of the `usable` samples at which a term is not finite."""
-    return (usable & ~jnp.isfinite(terms).all(axis=1)).sum() / jnp.maximum(usable.sum(), 1)
+    return (usable & ~jnp.isfinite(terms).all(axis=1)).sum() / jnp.maximum(
+        usable.sum(), 1
+    )
 
 
 @jax.jit
@@ -93,7 +97,9 @@ def _sample_rows(track: Track, basis: Basis, complete: Array) -> Rows:
     usable = complete & jnp.isfinite(track.rates).all(axis=1)
     valid = usable & jnp.isfinite(terms).all(axis=1)
     parts = (jnp.where(valid[:, None], part, 0) for part in (terms, track.rates))
-    return Rows(*parts, track.values, valid, jnp.ones(()), share_undefined(terms, usable))
+    return Rows(
+        *parts, track.values, valid, jnp.ones(()), share_undefined(terms, usable)
+    )
 
 
 @functools.partial(jax.jit, static_argnames="stride")
@@ -103,17 +109,26 @@ def _link_rows(
     terms = track.lift(basis, states)
     integrals = links.integrate(terms)
     valid = links.linked & jnp.isfinite(integrals).all(axis=1)
-    sides = jnp.concatenate([integrals, track.changes(states) * track.scale[None]], axis=1)
+    sides = jnp.concatenate(
+        [integrals, track.changes(states) * track.scale[None]], axis=1
+    )
     sides, overlap = jnp.where(valid[:, None], sides, 0), jnp.ones(())
     if stride > 1:
         reach = jnp.clip(1 / pace, 1.5 * stride, 4 * stride)
-        sides, overlap = _average(sides, valid, track.segments, reach, stride), reach / stride
+        sides, overlap = (
+            _average(sides, valid, track.segments, reach, stride),
+            reach / stride,
+        )
         valid = (sides != 0).any(axis=1)
     parts = jnp.split(sides, [terms.shape[1]], axis=1)
-    return Rows(*parts, states[::stride], valid, overlap, share_undefined(terms, links.linked))
+    return Rows(
+        *parts, states[::stride], valid, overlap, share_undefined(terms, links.linked)
+    )
 
 
-def _average(sides: Array, valid: Array, segments: Array, reach: Array, stride: int) -> Array:
+def _average(
+    sides: Array, valid: Array, segments: Array, reach: Array, stride: int
+) -> Array:
     """Sums under bumps of half-width `reach`, which also fall to 0 at every break."""
     here = jnp.arange(len(valid))
     before, after = nearest(~valid)
@@ -121,7 +136,9 @@ def _average(sides: Array, valid: Array, segments: Array, reach: Array, stride: 
     taper = bump(jnp.maximum(1 - room / reach, 0))
     offsets = jnp.arange(-4 * stride, 4 * stride)
     window = here[::stride, None] + offsets[None]
-    inside = segments.at[window].get(mode="fill", fill_value=-1, wrap_negative_indices=False)
+    inside = segments.at[window].get(
+        mode="fill", fill_value=-1, wrap_negative_indices=False
+    )
     weights = bump(offsets / reach)[None] * (inside == segments[::stride, None])
     padded = jnp.pad(sides * taper[:, None], [(4 * stride, 4 * stride), (0, 0)])
     slices = (padded[j : j + len(valid) : stride] for j in range(len(offsets)))

@@ -31,7 +31,9 @@ def _integrate(rates, x0, ts, start=None):
 
 def _check(model, truth, rtol):
     found = model.as_dict()
-    assert {k: set(v) for k, v in found.items()} == {k: set(v) for k, v in truth.items()}
+    assert {k: set(v) for k, v in found.items()} == {
+        k: set(v) for k, v in truth.items()
+    }
     for state, terms in truth.items():
         assert found[state] == pytest.approx(terms, rel=rtol, abs=0)
 

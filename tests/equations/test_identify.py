@@ -37,7 +37,9 @@ def test_units_and_order_of_variables_do_not_matter(lorenz, exponents, order, le
     assert np.count_nonzero(other.coefficients) == 7
     for x in lorenz.xs[:300:100]:
         rates = np.asarray(plain(0, x)) * units / clock
-        np.testing.assert_allclose(other(0, (x * units)[order]), rates[order], rtol=1e-6)
+        np.testing.assert_allclose(
+            other(0, (x * units)[order]), rates[order], rtol=1e-6
+        )
 
 
 def test_coefficients_of_very_different_sizes(integrate, check):
@@ -48,7 +50,11 @@ def test_coefficients_of_very_different_sizes(integrate, check):
         ts,
     )
     model = jsi.identify(xs, ts, names=list("xyz"))
-    truth = {"x": {"y": 1, "z": 3e-4}, "y": {"x": -1, "x^3": -1}, "z": {"x^2": 2000, "z": -1}}
+    truth = {
+        "x": {"y": 1, "z": 3e-4},
+        "y": {"x": -1, "x^3": -1},
+        "z": {"x^2": 2000, "z": -1},
+    }
     check(model, truth, 1e-5)
     assert "0.0003 z" in str(model)
 
@@ -68,9 +74,13 @@ def test_a_frame_brings_its_names_and_times(lorenz, check):
 
 
 def test_a_drifting_parameter(integrate, lorenz_rates, lorenz, check):
-    xs = integrate(lambda t, s: lorenz_rates(t, s, 28 + 0.1 * t), [-8, 7, 27], lorenz.ts)
+    xs = integrate(
+        lambda t, s: lorenz_rates(t, s, 28 + 0.1 * t), [-8, 7, 27], lorenz.ts
+    )
     xs += 1e-3 * xs.std(axis=0) * np.random.default_rng(0).standard_normal(xs.shape)
-    model = jsi.identify(xs, lorenz.ts, library=Polynomial(2) * Time(1), names=list("xyz"))
+    model = jsi.identify(
+        xs, lorenz.ts, library=Polynomial(2) * Time(1), names=list("xyz")
+    )
     check(model, lorenz.truth | {"y": lorenz.truth["y"] | {"x*t": 0.1}}, 0.01)
 
 
@@ -79,7 +89,9 @@ def test_many_variables(integrate):
     rates = lambda t, x: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8  # noqa: E731
     rng = np.random.default_rng(0)
     xs = integrate(rates, rng.normal(size=size), ts, start=-5)
-    model = jsi.identify(xs + 0.03 * rng.normal(size=xs.shape), ts, library=Polynomial(2))
+    model = jsi.identify(
+        xs + 0.03 * rng.normal(size=xs.shape), ts, library=Polynomial(2)
+    )
     assert np.count_nonzero(model.coefficients) == 4 * size
     np.testing.assert_allclose(model(0, xs[0]), rates(0, xs[0]), atol=0.2)
 
@@ -89,7 +101,9 @@ def test_compressive_sensing_from_twenty_derivatives(lorenz, lorenz_rates, check
     for _ in range(20):
         xs = rng.choice(lorenz.xs, 20, replace=False)
         rates = lorenz_rates(0, xs.T).T
-        model = jsi.identify(xs, derivatives=rates, library=PowerSeries(3), names=list("xyz"))
+        model = jsi.identify(
+            xs, derivatives=rates, library=PowerSeries(3), names=list("xyz")
+        )
         check(model, lorenz.truth, 1e-8)
         assert model.adequate
 
@@ -98,8 +112,14 @@ def test_compressive_sensing_finds_terms_of_high_degree(check):
     xs = np.random.default_rng(1).normal(size=(30, 3))
     x, y, z = xs.T
     rates = np.stack([y - 2 * x**2 * y * z**2, 3 * x**3 * z, 1 - y**3 * z**3], axis=1)
-    model = jsi.identify(xs, derivatives=rates, library=PowerSeries(3), names=list("xyz"))
-    truth = {"x": {"y": 1, "x^2*y*z^2": -2}, "y": {"x^3*z": 3}, "z": {"1": 1, "y^3*z^3": -1}}
+    model = jsi.identify(
+        xs, derivatives=rates, library=PowerSeries(3), names=list("xyz")
+    )
+    truth = {
+        "x": {"y": 1, "x^2*y*z^2": -2},
+        "y": {"x^3*z": 3},
+        "z": {"1": 1, "y^3*z^3": -1},
+    }
     check(model, truth, 1e-8)
 
 
@@ -110,7 +130,9 @@ def test_too_few_derivatives_are_not_passed_off_as_an_answer():
     assert "too few samples" in str(model)
 
 
-def test_noisy_derivatives_give_least_squares_and_its_errors(lorenz, lorenz_rates, check):
+def test_noisy_derivatives_give_least_squares_and_its_errors(
+    lorenz, lorenz_rates, check
+):
     rng = np.random.default_rng(0)
     xs = rng.permutation(lorenz.xs)[:500]
     rates = lorenz_rates(0, xs.T).T + rng.normal(size=xs.shape) * [1, 3, 0.1]
@@ -144,7 +166,11 @@ def test_a_solver_that_drops_a_term_is_not_adequate(lorenz):
 def test_new_values_lengths_and_solvers_compile_nothing(lorenz, caplog):
     def fit(length, threshold):
         jsi.identify(lorenz.noisy(threshold)[:length], threshold)
-        jsi.identify(lorenz.xs[:length], 0.01, solver=lambda G, y: jsi.sparse.stlsq(G, y, threshold))
+        jsi.identify(
+            lorenz.xs[:length],
+            0.01,
+            solver=lambda G, y: jsi.sparse.stlsq(G, y, threshold),
+        )
 
     fit(3000, 0.05)
     with jax.log_compiles():
@@ -161,7 +187,11 @@ def test_new_values_lengths_and_solvers_compile_nothing(lorenz, caplog):
         ({"data": np.ones((12, 3))}, ValueError, "too few samples"),
         ({"data": np.full((3000, 3), np.nan)}, ValueError, "NaN at every"),
         ({"data": np.full((3000, 3), np.inf)}, ValueError, "infinite"),
-        ({"data": np.random.default_rng(0).random((3, 3000))}, ValueError, "down the rows"),
+        (
+            {"data": np.random.default_rng(0).random((3, 3000))},
+            ValueError,
+            "down the rows",
+        ),
         ({"library": Polynomial(200)}, ValueError, "GB of memory"),
         ({"library": 3}, TypeError, "`library`"),
         ({"library": Custom({"log": jnp.log})}, ValueError, "not finite"),
@@ -170,7 +200,11 @@ def test_new_values_lengths_and_solvers_compile_nothing(lorenz, caplog):
         ({"order": 3}, ValueError, "`order`"),
         ({"derivatives": np.ones((3000, 2))}, ValueError, "`derivatives`"),
         ({"derivatives": np.ones((3000, 3)), "order": 2}, ValueError, "`order=1`"),
-        ({"derivatives": np.ones((3000, 3)), "t": None, "library": Time(1)}, ValueError, "`t`"),
+        (
+            {"derivatives": np.ones((3000, 3)), "t": None, "library": Time(1)},
+            ValueError,
+            "`t`",
+        ),
         ({"angles": ["phi"]}, ValueError, "`angles`"),
         ({"names": ["x", "x'", "y"], "order": 2}, ValueError, "clash"),
     ],
@@ -205,7 +239,9 @@ def test_maps_from_sixty_points(henon, orbit, check):
     check(jsi.identify_map(henon.xs[:60], names=list("xy")), henon.truth, 1e-8)
     kick = lambda a, p: (a + p + 1.2 * math.sin(a), p + 1.2 * math.sin(a))  # noqa: E731
     library = Polynomial(1) + Fourier(2)
-    model = jsi.identify_map(orbit(kick, [0.5, 0.3], 60), library=library, names=list("ap"))
+    model = jsi.identify_map(
+        orbit(kick, [0.5, 0.3], 60), library=library, names=list("ap")
+    )
     truth = {"a": {"a": 1, "p": 1, "sin(a)": 1.2}, "p": {"p": 1, "sin(a)": 1.2}}
     check(model, truth, 1e-8)
 

@@ -43,22 +43,30 @@ def test_the_gradient_of_a_noisy_fit_matches_differences(lorenz):
 
     value, slopes = jax.value_and_grad(rho, (0, 1))(0.0, 0.01)
     assert value == pytest.approx(rho(0.0, 0.01), rel=1e-7)
-    assert slopes[0] == pytest.approx((rho(1e-4, 0.01) - rho(-1e-4, 0.01)) / 2e-4, rel=0.02)
+    assert slopes[0] == pytest.approx(
+        (rho(1e-4, 0.01) - rho(-1e-4, 0.01)) / 2e-4, rel=0.02
+    )
     assert slopes[1] == pytest.approx(-float(value) / 0.01, rel=1e-3)
 
 
 @pytest.mark.parametrize("solver", [None, STLSQ])
 def test_the_gradient_of_a_regression_is_exact(lorenz, lorenz_rates, solver):
     xs = lorenz.xs[::10]
-    rates = lorenz_rates(0, xs.T).T + 0.1 * np.random.default_rng(0).normal(size=xs.shape)
+    rates = lorenz_rates(0, xs.T).T + 0.1 * np.random.default_rng(0).normal(
+        size=xs.shape
+    )
 
     def rho(size):
         model = jsi.identify(xs + size * np.sin(xs), derivatives=rates, solver=solver)
         return model.coefficients[1, 1]
 
-    assert jax.grad(rho)(0.0) == pytest.approx((rho(1e-6) - rho(-1e-6)) / 2e-6, rel=1e-4)
+    assert jax.grad(rho)(0.0) == pytest.approx(
+        (rho(1e-6) - rho(-1e-6)) / 2e-6, rel=1e-4
+    )
 
 
 def test_constant_data_inside_jit(henon):
     found = jax.jit(lambda: jsi.identify_map(henon.xs[:60]).coefficients)()
-    np.testing.assert_allclose(found, jsi.identify_map(henon.xs[:60]).coefficients, atol=1e-10)
+    np.testing.assert_allclose(
+        found, jsi.identify_map(henon.xs[:60]).coefficients, atol=1e-10
+    )
