@@ -21,6 +21,8 @@ def require_x64() -> None:
 
 def require_memory(size: float, job: str, advice: str) -> None:
     """Refuse `job` before it starts if its `size` in bytes cannot fit on the device."""
+    if size < 1e8:
+        return  # asking the system would cost more than the job
     statistics = jax.local_devices()[0].memory_stats() or {}
     limit = statistics.get("bytes_limit") or psutil.virtual_memory().total
     if size > limit:

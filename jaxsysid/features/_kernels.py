@@ -15,7 +15,7 @@ from ._terms import Factor, Variables
 
 
 class _Kernel(Table):
-    """Functions of the standardised state z = (x − mean) / length, and a vector each."""
+    """Functions of the state z = (x − mean) / length, with a vector each."""
 
     mean: Float[Array, " state"]
     length: Float[Array, " state"]
@@ -39,7 +39,7 @@ class RadialBasis(Library):
     """Gaussians exp(−‖z − c‖²/2), centred on `count` states drawn from `data`.
 
     Each variable is measured in `width` times its spread in `data`, times the root of
-    half the dimension, so neither units nor the dimension change how far a term reaches.
+    half the dimension, so that neither units nor dimension change a term's reach.
     The terms are `name` and a number.
     """
 

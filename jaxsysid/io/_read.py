@@ -29,7 +29,7 @@ def read(
         path: The file.
         time: The column of times, by name or by position from 0. By default it is the
             one named `t`, `time`, `date` or `year`, with or without a unit; in a file
-            with no header, a first column that rises in even steps. Dates become seconds.
+            with no header, a first column that rises evenly. Dates become seconds.
         step: The time between rows, for a file with no column of times.
         columns: The variables to keep, by name or position; by default all the others.
         decimal: `"."` or `","`, if the file leaves its decimal mark in doubt.

@@ -18,7 +18,7 @@ TIME_NAME = re.compile(
 
 
 class Table(NamedTuple):
-    """A table's header, if it has one, and its cells with the line that each row is on."""
+    """The header, if there is one, the cells, and the line that each row is on."""
 
     header: list[str] | None
     columns: list[tuple[str, ...]]
@@ -60,7 +60,7 @@ def parse(text: str) -> Table:
         number, cells = rows[first - 1]
         if all(cells):
             raise ValueError(
-                f"the header on line {number} has {len(cells)} names, but the rows have "
+                f"the header on line {number} has {len(cells)} names, but rows have "
                 f"{len(columns)} cells"
             )
     return Table(header, [columns[index] for index in filled], list(numbers), separator)
@@ -96,7 +96,7 @@ def _choose_separator(lines: list[str]) -> str:
 def _choose_header(
     above: list[list[str]], filled: list[int], width: int
 ) -> list[str] | None:
-    """The full row that names a time, as a row of units may follow it; else the last."""
+    """The full row that names a time, as units may follow it; else the last one."""
     candidates = [
         [cells[index] for index in filled]
         for cells in above
@@ -138,14 +138,14 @@ def _decimal_mark(table: Table, indices: list[int]) -> str:
         return max(".,", key=both.rfind)
     if commas and all(map(_GROUPED.fullmatch, commas)):
         raise ValueError(
-            f"the comma in {commas[0]!r} may mark decimals or thousands. Say which mark "
-            "is decimal with `decimal`"
+            f"the comma in {commas[0]!r} may mark decimals or thousands. Name the "
+            "decimal mark with `decimal`"
         )
     return "," if commas else "."
 
 
 def dates(table: Table, index: int) -> Any:
-    """A column of ISO 8601 dates as seconds from the first, or None if it holds none."""
+    """A column of ISO 8601 dates as seconds from the first; None if it has none."""
     import pandas as pd
 
     column = table.columns[index]

@@ -31,7 +31,7 @@ class Chart(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, xs: Inexact[Array, "row state"]) -> Inexact[Array, "row rank"]:
-        """The coordinates of other, consecutive snapshots; zero where they are absent."""
+        """The coordinates of other, consecutive snapshots; zero if they are absent."""
 
 
 class NarrowChart(Chart):

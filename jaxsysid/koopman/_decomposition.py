@@ -19,7 +19,7 @@ CLEAN_CUT = 1e-8
 
 
 class Decomposition:
-    """The SVD of a lifted record. With no `tol`, terms are scaled and noise is sought."""
+    """The SVD of a lifted record. With no `tol`, its terms are scaled first."""
 
     def __init__(
         self,
@@ -53,8 +53,8 @@ class Decomposition:
             ),
             "A term of `library` is infinite or undefined at some state, or the data "
             "overflow.": ~xp.asarray(self.factored.sound),
-            "`inputs` repeat a combination of the terms, as under pure feedback, so their "
-            "effects cannot be told apart.": ~xp.asarray(self.factored.separable),
+            "`inputs` repeat a combination of the terms, as under pure feedback, so "
+            "their effects cannot be told apart.": ~xp.asarray(self.factored.separable),
             "`data` is zero throughout, so it has no modes.": self.rank == 0,
         }
 

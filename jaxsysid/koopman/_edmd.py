@@ -168,7 +168,7 @@ def _fit_whole_trials(
         base.cut,
         wanted,
     )
-    # A library or a number of delays says which space to work in; only noise overrules it.
+    # A library or given delays name the space to work in; only noise overrules that.
     free_choice = settings.basis is None and settings.delays is None
     return solved, verdict.better if free_choice or uneven else verdict.certain
 
@@ -233,10 +233,11 @@ def _assemble(
     solved: Solved, direct: Decomposition, status: Status, records: Records
 ) -> Spectrum:
     arrays, rank = _finish(solved.modes, direct.pairs.step, status.ok)
-    if not is_traced(rank):
-        arrays = [namespace(a).asarray(a)[..., : int(rank)] for a in arrays]
+    if not is_traced(rank) and int(rank) < len(arrays[0]):
+        trimmed = [namespace(a).asarray(a)[..., : int(rank)] for a in arrays]
+        arrays = jax.device_put(trimmed)
     return Spectrum(
-        *jax.device_put(arrays),
+        *arrays,
         rank=rank,
         delays=solved.delays,
         step=direct.pairs.step,
@@ -252,7 +253,7 @@ def _assemble(
 @jax.jit
 def _finish(modes: Modes, step: Array, ok: Array) -> tuple[list[Array], Array]:
     """The public arrays, in the order of `Spectrum`'s fields, and the rank."""
-    # An eigenvalue on the negative axis has the positive frequency, whatever its zero's sign.
+    # A negative eigenvalue gets the positive frequency, whatever the sign of its zero.
     eigenvalues = jax.lax.complex(
         modes.eigenvalues.real,
         jnp.where(modes.eigenvalues.imag == 0, 0, modes.eigenvalues.imag),

@@ -14,7 +14,7 @@ def evolve(
     exponents: Complex[Array, " mode"],
     elapsed: Float[Array, " time"],
 ) -> Complex[Array, "time mode"]:
-    """initial · e^(μt). A mode that starts at zero stays there, whatever its exponent."""
+    """initial · e^(μt). A mode that starts at zero stays there, whatever μ is."""
     exponents = jnp.where(jnp.isneginf(exponents.real), -1e300, exponents)
     exponents = jnp.where(initial == 0, 0, exponents)
     cos, sin = cos_sin(elapsed[:, None] * exponents.imag[None])
@@ -48,7 +48,7 @@ def forced_response(
     values = values[:, None] if values.ndim == 1 else values
     if values.shape != (len(ts), len(gains)):
         raise ValueError(
-            f"`inputs` must have shape {(len(ts), len(gains))}, a row for each time and "
+            f"`inputs` must have shape {(len(ts), len(gains))}, a row a time and "
             f"a column for each input of the fit, not {values.shape}."
         )
     even = (abs(ts[1:] - ts[:-1] - step) <= 0.02 * step).all()

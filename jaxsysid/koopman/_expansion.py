@@ -1,4 +1,4 @@
-"""Between states and modes: eigenfunctions one way, and expansions in them the other."""
+"""Between states and modes: eigenfunctions one way, and expansions the other."""
 
 import abc
 from collections.abc import Callable

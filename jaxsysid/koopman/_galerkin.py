@@ -99,7 +99,7 @@ def truncate(
     rank: Int[Array, ""],
     bound: int,
 ) -> Subspace:
-    """Keep `rank` directions: in `bound` columns if it is traced, else in about as many."""
+    """Keep `rank` directions, in `bound` columns if traced, else in about as many."""
     if not is_traced(rank):
         bound = min(bound, int(rank) if rank > 64 else round_up(max(int(rank), 8)))
     size = min(bound, len(factored.svd.values))
@@ -136,7 +136,7 @@ def _truncate(factored: Factored, rank: Array, size: int) -> tuple[Any, ...]:
 
 
 def galerkin(subspace: Subspace, pairs: Pairs, noise: Float[Array, ""]) -> Solved:
-    """The eigenpairs on a subspace. `noise` is the norm of the noise in a column of Ψ."""
+    """The eigenpairs on a subspace, given the norm of the noise in a column of Ψ."""
     lifting = subspace.chart.lifting
     record = _Record(
         subspace.chart.training_at(pairs.ends.ravel()),

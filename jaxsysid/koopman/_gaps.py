@@ -12,7 +12,7 @@ _LONGEST_GAP = 8
 
 
 def resample(records: Records, step: float) -> Records:
-    """The states at whole steps from each trial's start, by local cubic interpolation."""
+    """The states at whole steps from each trial's start, by cubic interpolation."""
     if records.inputs.shape[1]:
         raise ValueError("With `inputs`, which are held over a step, `t` must be even.")
     xs, parts, grids = records.xs, [], []

@@ -19,7 +19,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Inexact
 
 _INJECTED = 8
-_LEAF = 32
+_PARTS, _LEAF = 4, 16
 _ACCURACY = 0.003
 
 
@@ -39,12 +39,34 @@ def schur_form(
     generator = np.random.default_rng(0)
     leak = np.linalg.svd(leak)[0].conj().T @ leak
     injection = np.linalg.qr(generator.standard_normal((len(matrix), _INJECTED)))[0]
-    injected = (matrix + injection @ leak[:_INJECTED]).astype(complex)
-    with jax.default_device(jax.devices("cpu")[0]):  # only LAPACK has a Schur form
-        triangle, basis = map(np.asarray, jax.lax.linalg.schur(injected))
+    triangle, basis = _complex_schur(matrix + injection @ leak[:_INJECTED])
     start = generator.standard_normal((len(matrix), 2)) @ [1, 1j]
-    form = triangle, basis.conj().T @ injection, leak @ basis, start
-    return jax.device_put(SchurForm(*form))
+    # Equal blocks let the solves loop. The padding is uncoupled, and starts at zero.
+    extra = -len(matrix) % (_PARTS * _LEAF)
+    form = SchurForm(
+        np.pad(triangle, (0, extra))
+        + np.diag(np.arange(len(matrix) + extra) >= len(matrix)) * np.pi * 1e3j,
+        np.pad(basis.conj().T @ injection, ((0, extra), (0, 0))),
+        np.pad(leak @ basis, (0, extra)),
+        np.pad(start, (0, extra)),
+    )
+    return jax.device_put(form)
+
+
+def _complex_schur(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """T and Q in QTQ*. The real form is cheaper; its blocks are then rotated."""
+    with jax.default_device(jax.devices("cpu")[0]):  # only LAPACK has a Schur form
+        triangle, basis = (np.array(x, complex) for x in jax.lax.linalg.schur(matrix))
+    pairs = np.flatnonzero(np.diag(triangle, -1))[:, None] + np.arange(2)[None]
+    blocks = triangle[pairs[:, :, None], pairs[:, None, :]]
+    rotations = np.linalg.qr(np.linalg.eig(blocks)[1])[0]
+    for array, turn in (
+        (triangle, rotations),
+        (triangle.T, rotations.conj()),
+        (basis, rotations),
+    ):
+        array[:, pairs] = np.einsum("rbi,bij->rbj", array[:, pairs], turn)
+    return np.triu(triangle), basis
 
 
 def least_singular_values(
@@ -132,17 +154,29 @@ def _back_substitute(
     b: Complex[Array, "rank column"],
 ) -> Complex[Array, "rank column"]:
     """Solve (triangle − shift) x = b, each column with its own shift."""
-    size = len(triangle)
-    if size > _LEAF:
-        half = size // 2
-        foot = _back_substitute(triangle[half:, half:], shifts, b[half:])
-        rest = b[:half] - triangle[:half, half:] @ foot
-        head = _back_substitute(triangle[:half, :half], shifts, rest)
-        return jnp.concatenate([head, foot])
-    return _substitute_rows(triangle, shifts, b)
+    # Static parts skip most of the zero triangle; loops in them keep the code small.
+    size, x = len(triangle) // _PARTS, b[:0]
+    for first in reversed(range(0, len(triangle), size)):
+        part = slice(first, first + size)
+        rest = b[part] - triangle[part, first + size :] @ x
+        x = jnp.concatenate([_substitute_blocks(triangle[part, part], shifts, rest), x])
+    return x
 
 
 @jax.jit
+def _substitute_blocks(triangle: Array, shifts: Array, b: Array) -> Array:
+    def block(done: Array, x: Array) -> Array:
+        first = len(triangle) - _LEAF * (done + 1)
+        rows, rest = (
+            jax.lax.dynamic_slice_in_dim(a, first, _LEAF) for a in (triangle, b)
+        )
+        diagonal = jax.lax.dynamic_slice_in_dim(rows, first, _LEAF, axis=1)
+        solved = _substitute_rows(diagonal, shifts, rest - rows @ x)
+        return jax.lax.dynamic_update_slice_in_dim(x, solved, first, axis=0)
+
+    return jax.lax.fori_loop(0, len(triangle) // _LEAF, block, jnp.zeros_like(b))
+
+
 def _substitute_rows(triangle: Array, shifts: Array, b: Array) -> Array:
     pivots = 1 / (jnp.diag(triangle)[:, None] - shifts[None])
 

@@ -1,11 +1,10 @@
-"""The lifted data Ψ, one row a snapshot, as tiles that are made when they are needed."""
+"""The lifted data Ψ, one row a snapshot, as tiles that are made on demand."""
 
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -28,7 +27,10 @@ class Chunk(NamedTuple):
     columns: slice
 
 
-class Lifting(eqx.Module):
+# Not an Equinox module, whose method calls would be most of a small fit's time.
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Lifting:
     """Ψ: row i holds the scaled terms at snapshots i, i + 1, ..., i + `delays`.
 
     Attributes:
@@ -42,8 +44,8 @@ class Lifting(eqx.Module):
     groups: tuple[Group, ...] | None
     scale: Float[Array, " term"]
     present: Bool[Array, " row"]
-    delays: int = eqx.field(static=True)
-    is_complex: bool = eqx.field(static=True)
+    delays: int = dataclasses.field(metadata={"static": True})
+    is_complex: bool = dataclasses.field(metadata={"static": True})
 
     @property
     def shape(self) -> tuple[int, int]:

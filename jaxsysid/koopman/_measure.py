@@ -101,7 +101,7 @@ def _smooth(
     reach: Float[Array, ""],
     lags: int,
 ) -> tuple[Array, Array, Array]:
-    """The density in the angle a step, from lags below `reach`, or from the data if 0."""
+    """The density in the angle a step, from lags below `reach`; 0 chooses it."""
     mean = jnp.mean(jnp.where(known, values, 0), axis=(0, 1), where=known)
 
     def lagged_sums(series: Array) -> Array:

@@ -49,16 +49,18 @@ def diagnose(
     lower = active & (order >= rank // 2)
     middle = values[rank // 2]
     flat = middle < 3.5 * values[3 * rank // 4]
-    has_floor = (rank > 4) & jnp.where(informative, ~(predictable & lower).any(), flat)
     # The optimal hard threshold of Gavish and Donoho (2014), from the median.
     columns = jnp.where(rank < pairs - 1, rank, columns)
     aspect = jnp.minimum(pairs, columns) / jnp.maximum(pairs, columns)
-    factor = jnp.polyval(jnp.array([0.56, -0.95, 1.82, 1.43]), aspect)
-    signal = active & (
-        (informative & predictable) | (has_floor & (values > factor * middle))
-    )
-    kept = jnp.maximum(jnp.max((order + 1) * signal), 1)
-    kept = jnp.where(~exact & (has_floor | (informative & (rank > 32))), kept, rank)
+    above = values > middle * jnp.polyval(jnp.array([0.56, -0.95, 1.82, 1.43]), aspect)
+    white = (rank > 4) & jnp.where(informative, ~(predictable & lower).any(), flat)
+    # Noise with a memory is predictable in part, but as flat.
+    loose = jnp.mean(explained, where=lower) < 0.9 * pairs
+    coloured = (rank > 32) & ~white & flat & loose & above[0]
+    signal = (informative & predictable & ~coloured) | ((white | coloured) & above)
+    kept = jnp.maximum(jnp.max((order + 1) * (signal & active)), 1)
+    decided = white | coloured | (informative & (rank > 32))
+    kept = jnp.where(decided & ~exact, kept, rank)
     dropped = jnp.sum(values**2, where=order >= kept)
     noise = jnp.sqrt(
         pairs * dropped / jnp.maximum((pairs - kept) * (columns - kept), 1)
@@ -69,7 +71,7 @@ def diagnose(
 
 
 def is_smooth(records: Records, cut: float) -> Bool[Array, ""]:
-    """Whether the states' eighth differences show no noise that a library would feel."""
+    """Whether the states' eighth differences show no noise near the cut."""
     xs = records.parts[0][0, :2048, :32]
     if len(xs) < 16:
         return np.False_  # pyright: ignore[reportReturnType]

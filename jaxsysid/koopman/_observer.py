@@ -42,7 +42,7 @@ class Observer(NamedTuple):
         return (values[:, None] * shapes[None]).reshape(-1, len(self.rates))
 
     def doubt(self, seen: Complex[Array, "_ mode"]) -> Complex[Array, "mode mode"]:
-        """A root of the modes' covariance given those snapshots, in units of their sizes."""
+        """A root of the modes' covariance given those snapshots, relative to sizes."""
         identity = jnp.eye(len(self.rates), dtype=complex)
         factor = jnp.linalg.qr(
             jax.lax.stop_gradient(jnp.concatenate([seen, identity])), "r"
@@ -52,7 +52,7 @@ class Observer(NamedTuple):
     def weights(
         self, offsets: Float[Array, " lag"], used: Bool[Array, " lag"]
     ) -> Complex[Array, "lag channel mode"]:
-        """Least squares, with a ridge that decides only what the snapshots leave open."""
+        """Least squares, with a ridge that decides only what snapshots leave open."""
         seen, count = self.seen(offsets, used), len(self.rates)
         q, r = jnp.linalg.qr(jnp.concatenate([seen, 0.1 * jnp.eye(count)]))
         solver = jax.scipy.linalg.solve_triangular(r, q[:-count].conj().T).T
@@ -81,7 +81,7 @@ class Filter(NamedTuple):
 def shortest_filter(
     observer: Observer, active: Bool[Array, " mode"], stride: Array, span: Array
 ) -> Filter:
-    """Over the fewest snapshots that determine every mode, within half of `span` steps."""
+    """Over the fewest snapshots that determine every mode, within half of `span`."""
     lags, counts = jnp.arange(_LAGS), 2 ** jnp.arange(_LAGS.bit_length())
 
     def longer(index: Array) -> Array:

@@ -180,7 +180,7 @@ def search(
 
 
 def _descend(series: Series, rates: Array, active: Array) -> tuple[Array, Array, Array]:
-    """Levenberg-Marquardt. Gives the rates, their cost, and the evidence for each mode."""
+    """Levenberg-Marquardt. Gives the rates, their cost, and each mode's evidence."""
     partner, span = conjugates(series, rates, active), series.times.max()
 
     def step(state: tuple) -> tuple:
@@ -214,7 +214,7 @@ def _descend(series: Series, rates: Array, active: Array) -> tuple[Array, Array,
         step,
         (none, _bounded(rates, span), 1e-5, jnp.inf, 0),
     )
-    # Two modes that share one job are each worth much, but their rates are undetermined.
+    # Two modes that share one job are each worth much, but have undetermined rates.
     sharpness = 1 / (jnp.diag(covariance(curvature)).real * lifetimes(rates, span) ** 2)
     return rates, cost, jnp.minimum(worth, sharpness)
 

@@ -13,7 +13,7 @@ from ._sweep import round_up, window
 
 # Below this rank, an SVD a point takes less time than compiling anything cleverer.
 _SMALL = 64
-# Rows of R to use and Lanczos steps to take, tried in turn on the points still in doubt.
+# Rows of R to use and Lanczos steps to take, in turn, on the points still in doubt.
 _ROUNDS = ((8, 6), (32, 30), (128, 60))
 
 

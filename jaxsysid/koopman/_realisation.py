@@ -109,7 +109,7 @@ def _choose_lags(
     controls: int,
     bound: int,
 ) -> Int[Array, ""]:
-    """The longest past that leaves twice as many windows as columns, or 0 if none fits."""
+    """The longest past that leaves twice as many windows as columns; 0 if none does."""
     lags = jnp.arange(1, bound + 1)
     windows = jnp.sum(room[None] > 2 * lags[:, None], axis=1) * independence
     columns = (2 * lags + 1) * (count + controls)
@@ -119,7 +119,7 @@ def _choose_lags(
 
 
 def _chance(past: Array, future: Array, samples: Array) -> Float[Array, ""]:
-    """The most signal-to-noise that independent series show: past Wachter's edge (1980)."""
+    """The most signal-to-noise of independent series, from Wachter's edge (1980)."""
     samples = jnp.maximum(samples, past + future + 1)
     edge = sum(jnp.arcsin(jnp.sqrt(columns / samples)) for columns in (past, future))
     return jnp.tan(jnp.minimum(1.1 * edge + 1 / jnp.sqrt(samples), 1.56))

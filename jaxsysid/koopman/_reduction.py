@@ -29,7 +29,7 @@ class Core(NamedTuple):
         table: `[Ψ_X, Ψ_Y, inputs]`, side by side.
         width: The number of columns of Ψ_X here.
         height: Below this row, Ψ_X is zero.
-        snapshots: For wide data, Ψ in the rotated columns; with `blocks`, in their bases.
+        snapshots: For wide data, Ψ in the rotated columns and the bases of `blocks`.
     """
 
     table: Inexact[Array, "row _"]
@@ -122,7 +122,7 @@ def _reduce_wide(
 
 
 def _rotate_columns(lifting: Lifting, blocks: list[TimeBlock] | None) -> Any:
-    """The factor L of Ψ = LQ, or of its compressed form, one panel of columns a time."""
+    """The factor L of Ψ = LQ, or of its compressed form, a panel at a time."""
     rows = lifting.shape[0]
     size = rows if blocks is None else sum(block.basis.shape[1] for block in blocks)
     width = max(min(_PANEL // size, 8 * size), size, TILE // size)

@@ -46,7 +46,7 @@ def unit_free_scale(
 def measure_terms(
     lifting: Lifting, paired: Bool[Array, " row"]
 ) -> tuple[Float[Array, " term"], Float[Array, " term"]]:
-    """Each term's root mean square, and the white noise its fourth differences imply."""
+    """Each term's root mean square, and its noise by fourth differences."""
     rows, chunks = lifting.block_rows(), lifting.chunks()
     runs = whole_windows(paired, _ORDER - 1)
 

@@ -1,4 +1,4 @@
-"""A record's leading channels, one padded row a trial, as sampled and on an even grid."""
+"""A record's leading channels, a padded row a trial, as sampled and on a grid."""
 
 from typing import NamedTuple
 
@@ -112,7 +112,7 @@ def run_lengths(known: Bool[Array, "trial time"]) -> Int[Array, "trial time"]:
 def correlation(
     residual: Inexact[Array, "trial time channel"], known: Bool[Array, "trial time"]
 ) -> tuple[Float[Array, ""], Bool[Array, ""]]:
-    """The channels' mean correlation between neighbouring samples, and if they are white."""
+    """The channels' mean correlation between neighbours, and if they are white."""
     residual = jax.lax.stop_gradient(residual)
     energy = jnp.sum(abs(residual) ** 2, axis=(0, 1))
     residual /= jnp.sqrt(jnp.where(energy > 0, energy, 1))[None, None]

@@ -21,10 +21,10 @@ def round_up(size: int) -> int:
 
 def under_jit() -> bool:
     """Whether even a stage with concrete arguments would give a traced result."""
-    return is_traced(_identity(0))
+    return is_traced(_nothing())
 
 
-_identity = jax.jit(lambda x: x)
+_nothing = jax.jit(lambda: 0)
 
 
 def window(array: Any, start: Int[ArrayLike, ""], size: int) -> Any:

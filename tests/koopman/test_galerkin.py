@@ -201,7 +201,7 @@ def test_the_gap_closes_under_algebraic_decay(eta, published, by_svd):
 
 @pytest.fixture(scope="module")
 def glass(tmp_path_factory):
-    """A memory-mapped record that is wide and compresses in time, and its direct EDMD."""
+    """A wide, memory-mapped record that compresses in time, and its direct EDMD."""
     system = jsi.systems.Daido.random(
         jax.random.key(0), size=150, rank=150, strength=1.75
     )

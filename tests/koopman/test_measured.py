@@ -1,4 +1,4 @@
-"""The defaults on noisy, short or gappy records. Most share one shape, and one program."""
+"""The defaults on noisy, short or gappy records. Most share one compiled shape."""
 
 import numpy as np
 import pytest
