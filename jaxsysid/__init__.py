@@ -9,7 +9,7 @@ from . import features, plot, sparse, systems  # noqa: E402
 from .core import Flow, Map, Trajectory  # noqa: E402
 from .equations import Model, Prior, identify, identify_map  # noqa: E402
 from .io import read  # noqa: E402
-from .koopman import Spectrum, edmd, spectral_measure  # noqa: E402
+from .koopman import Relaxation, Spectrum, edmd, relaxation, spectral_measure  # noqa: E402
 from .systems import simulate  # noqa: E402
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Map",
     "Model",
     "Prior",
+    "Relaxation",
     "Spectrum",
     "Trajectory",
     "edmd",
@@ -25,6 +26,7 @@ __all__ = [
     "identify_map",
     "plot",
     "read",
+    "relaxation",
     "simulate",
     "sparse",
     "spectral_measure",
