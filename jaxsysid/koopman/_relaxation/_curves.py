@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Float
+from numpy import ndarray
 
-from ...core import namespace
-from ._loops import repeat, sum_by
 from ._series import TINY, Series, interpolate
 
 BINS = 64
@@ -23,143 +22,135 @@ class Curve(NamedTuple):
         period: That of the series' oscillation, or 1 if it has none.
     """
 
-    nodes: Float[Array, "2 bin"]
-    shares: Float[Array, "2 bin"]
-    values: Float[Array, " bin"]
-    weights: Float[Array, " bin"]
-    period: Float[Array, ""]
+    nodes: Float[ndarray, "2 bin"]
+    shares: Float[ndarray, "2 bin"]
+    values: Float[ndarray, " bin"]
+    weights: Float[ndarray, " bin"]
+    period: float
 
 
-def find_period(series: Series) -> tuple[Float[Array, ""], Bool[Array, ""]]:
+def find_period(series: Series) -> tuple[float, bool]:
     """The period of the strongest spectral peak, and whether it is a true peak."""
-    xp, size = namespace(series), len(series.ts)
-    even = xp.interp(np.linspace(0, 1, size), series.ts, series.ys)
-    height = abs(xp.fft.rfft(even - even[-1], 4 * size))
+    size = len(series.ts)
+    even = np.interp(np.linspace(0, 1, size), series.ts, series.ys)
+    height = abs(np.fft.rfft(even - even[-1], 4 * size))
     order = np.arange(len(height))
     lower = height[(order / np.sqrt(2)).astype(int)]
     upper = height[np.minimum(order * np.sqrt(2), order[-1]).astype(int)]
     # A monotone decay has a spectrum like a power, which this mean reproduces.
-    excess = height - xp.maximum(1.5 * xp.sqrt(lower * upper), lower)
-    excess = xp.where(order >= 12, excess, -1)
-    peak = xp.argmax(excess)
-    floor = 5 * size * xp.sqrt(series.noise / xp.maximum(series.count, 1))
-    period = 4 * size / (size - 1) / xp.maximum(peak, 12)
+    excess = height - np.maximum(1.5 * np.sqrt(lower * upper), lower)
+    excess = np.where(order >= 12, excess, -1)
+    peak = np.argmax(excess)
+    floor = 5 * size * np.sqrt(series.noise / np.maximum(series.count, 1))
+    period = 4 * size / (size - 1) / np.maximum(peak, 12)
     return period, excess[peak] > floor + 1e-3 * height.max()
 
 
-def refine_period(series: Series, period: Float[Array, ""]) -> Float[Array, ""]:
+def refine_period(series: Series, period: float) -> float:
     """The lag at which the end of the record best repeats, if that is near `period`."""
-    xp = namespace(series)
-    late = series.known & (series.ts > xp.minimum(0.6, 1 - 2 * period))
-
-    def improve(lag: Array) -> Array:
+    late = series.known & (series.ts > np.minimum(0.6, 1 - 2 * period))
+    lag = period
+    for _ in range(6):
         step = period / 50
         times = series.ts[None] + lag + step * np.array([0, -1, 1])[:, None]
         values, _, sound = interpolate(series, times.ravel(), period)
         here, before, after = values.reshape(3, -1)
         slope = (after - before) * (late & sound.reshape(3, -1).all(axis=0))
         shift = 2 * step * (slope @ (here - series.ys)) / (slope @ slope + TINY)
-        return xp.clip(lag - shift, 0.85 * period, 1.15 * period)
+        lag = np.clip(lag - shift, 0.85 * period, 1.15 * period)
+    return lag
 
-    return repeat(improve, period, 6)
 
-
-def trend(series: Series, period: Float[Array, ""], oscillates: Array) -> Curve:
+def trend(series: Series, period: float, oscillates: bool) -> Curve:
     """The series itself. Bins that would blur an oscillation span whole periods."""
-    xp, edges = namespace(series), _edges(series)
-    wide = oscillates & (xp.diff(edges, prepend=0) > period / 2)
-    bins = _Bins(series.ts, series.known, xp.where(wide, _snap(edges, period), edges))
+    edges = _edges(series)
+    wide = oscillates & (np.diff(edges, prepend=0) > period / 2)
+    bins = _Bins(series.ts, series.known, np.where(wide, _snap(edges, period), edges))
     spread = bins.spread(series.ys) * oscillates
-    leak = xp.minimum(0.4 * (bins.spread(series.ts) * 3.5 / period) ** 4, 0.05)
+    leak = np.minimum(0.4 * (bins.spread(series.ts) * 3.5 / period) ** 4, 0.05)
     leak += (leak == 0.05) / bins.count
     variance = _local_noise(series, bins) / bins.count + series.quantum**2 / 12
     return bins.curve(
-        series.ys, variance + (leak * spread) ** 2, xp.where(oscillates, period, 1)
+        series.ys, variance + (leak * spread) ** 2, period if oscillates else 1.0
     )
 
 
-def energy(series: Series, period: Float[Array, ""]) -> Curve:
+def energy(series: Series, period: float) -> Curve:
     """The oscillation's squared amplitude, by the Teager-Kaiser operator.
 
     With a, b, c the changes over successive quarter periods, b² − ac is exactly
     proportional to e^(−2λt) for a damped sine, whatever its offset and frequency.
     """
-    xp = namespace(series)
     times = series.ts[None] + period / 4 * np.arange(4)[:, None]
     values, gains, sound = (
         part.reshape(4, -1) for part in interpolate(series, times.ravel(), period)
     )
     sound = series.known & sound.all(axis=0)
-    a, b, c = xp.diff(values, axis=0) * sound[None]
+    a, b, c = np.diff(values, axis=0) * sound[None]
     squared = (b**2 - a * c - series.noise * (gains[1] + gains[2])) * sound
     # A cycle's harmonics cancel only over whole periods, which a brief decay lacks.
     lasts = squared @ series.ts > period * squared.sum()
     edges = _edges(series)
-    whole = _snap(xp.minimum(edges, 1 - 1.25 * period), period)
-    bins = _Bins(series.ts, sound, xp.where(lasts, whole, edges))
+    whole = _snap(np.minimum(edges, 1 - 1.25 * period), period)
+    bins = _Bins(series.ts, sound, np.where(lasts, whole, edges))
     sensitivity = bins.mean(a**2 + (2 * b + a) ** 2 + (2 * b + c) ** 2 + c**2)
     noise = _local_noise(series, bins) / bins.count + series.quantum**2 / 12
     leak = lasts * bins.spread(squared) * (0.002 + 0.4 / bins.count)
     return bins.curve(squared, 3 * sensitivity * noise + leak**2, period)
 
 
-def recurrence(series: Series, period: Float[Array, ""]) -> Curve:
+def recurrence(series: Series, period: float) -> Curve:
     """The distance from the series a period later, over the next half period.
 
     On the way to a cycle it is an exponential times a periodic factor. That factor
     counts as noise, so this curve serves where the approach spans several decades.
     """
-    xp = namespace(series)
     ts, squares = series.ts, 0
     for ys in (series.ys, series.others):
         later, _, sound = interpolate(series._replace(ys=ys), ts + period, period)
         squares += (later - ys) ** 2 * sound
-    ends = xp.minimum(xp.searchsorted(ts, ts + period / 2), len(ts) - 1)
-    total, count = (xp.cumsum(part[::-1])[::-1] for part in (squares, sound))
-    late = xp.searchsorted(ts, 0.75 * (1 - period))
-    floor = total[late] / xp.maximum(count[late], 1) + 1e-100
-    mean = (total - total[ends]) / xp.maximum(count - count[ends], 1)
+    ends = np.minimum(np.searchsorted(ts, ts + period / 2), len(ts) - 1)
+    total, count = (np.cumsum(part[::-1])[::-1] for part in (squares, sound))
+    late = np.searchsorted(ts, 0.75 * (1 - period))
+    floor = total[late] / np.maximum(count[late], 1) + 1e-100
+    mean = (total - total[ends]) / np.maximum(count - count[ends], 1)
     bins = _Bins(ts, sound & (ts < 1 - 1.5 * period), _edges(series))
-    distance = xp.sqrt(xp.maximum(mean - floor, 0))
+    distance = np.sqrt(np.maximum(mean - floor, 0))
     square = bins.mean(distance) ** 2
     variance = 0.04**2 * square + 0.2 * floor**2 / (floor + square)
-    return bins.curve(distance, variance, xp.ones(()))
+    return bins.curve(distance, variance, 1.0)
 
 
-def _edges(series: Series) -> Float[Array, " bin"]:
+def _edges(series: Series) -> Float[ndarray, " bin"]:
     """The bins' upper edges: evenly spaced over the first samples, then geometric."""
-    xp = namespace(series)
-    knee = xp.clip(series.ts[8], 1e-7, 1)
-    return knee * xp.expm1(xp.log1p(1 / knee) * np.arange(1, BINS + 1) / BINS) + 1e-9
+    knee = np.clip(series.ts[8], 1e-7, 1)
+    return knee * np.expm1(np.log1p(1 / knee) * np.arange(1, BINS + 1) / BINS) + 1e-9
 
 
-def _snap(edges: Array, period: Array) -> Array:
-    xp = namespace(edges, period)
-    return xp.minimum(xp.round(edges / period), xp.floor(1 / period)) * period + 1e-9
+def _snap(edges: ndarray, period: float) -> ndarray:
+    return np.minimum(np.round(edges / period), np.floor(1 / period)) * period + 1e-9
 
 
 class _Bins:
-    def __init__(self, ts: Array, used: Array, edges: Array) -> None:
-        xp = namespace(ts, used, edges)
+    def __init__(self, ts: ndarray, used: ndarray, edges: ndarray) -> None:
         self.ts = ts
-        self.labels = xp.where(used, xp.searchsorted(xp.sort(edges), ts), BINS)
-        count = sum_by(self.labels, used * 1.0, BINS)
-        self.filled, self.count = count > 0, xp.maximum(count, 1)
+        self.labels = np.where(used, np.searchsorted(np.sort(edges), ts), BINS)
+        count = np.bincount(self.labels, used * 1.0, BINS)[:BINS]
+        self.filled, self.count = count > 0, np.maximum(count, 1)
 
-    def mean(self, values: Array) -> Float[Array, " bin"]:
-        return sum_by(self.labels, values, BINS) / self.count
+    def mean(self, values: ndarray) -> Float[ndarray, " bin"]:
+        return np.bincount(self.labels, values, BINS)[:BINS] / self.count
 
-    def moment(self, values: Array, order: int) -> Float[Array, " bin"]:
+    def moment(self, values: ndarray, order: int) -> Float[ndarray, " bin"]:
         return self.mean((values - self.mean(values)[self.labels % BINS]) ** order)
 
-    def spread(self, values: Array) -> Float[Array, " bin"]:
+    def spread(self, values: ndarray) -> Float[ndarray, " bin"]:
         return self.moment(values, 2) ** 0.5
 
-    def curve(self, values: Array, variance: Array, period: Array) -> Curve:
-        xp = namespace(self.labels, values)
+    def curve(self, values: ndarray, variance: ndarray, period: float) -> Curve:
         second = self.moment(self.ts, 2)
         skew = self.moment(self.ts, 3) / (2 * second + TINY)
-        half = xp.sqrt(second + skew**2)
+        half = np.sqrt(second + skew**2)
         sides = np.array([[-1.0], [1.0]])
         means = self.mean(values)
         floor = _FLOOR * abs(means).max() + 1e-100
@@ -167,16 +158,15 @@ class _Bins:
             (self.mean(self.ts) + skew)[None] + sides * half[None],
             (1 - sides * (skew / (half + TINY))[None]) / 2,
             means,
-            self.filled / xp.sqrt(variance + floor**2),
+            self.filled / np.sqrt(variance + floor**2),
             period,
         )
 
 
-def _local_noise(series: Series, bins: _Bins) -> Float[Array, " bin"]:
+def _local_noise(series: Series, bins: _Bins) -> Float[ndarray, " bin"]:
     """The variance of a sample in each bin: noise may grow with the signal."""
-    xp = namespace(series)
     total, count = (
-        xp.convolve(part * bins.count, np.ones(5), "same")
+        np.convolve(part * bins.count, np.ones(5), "same")
         for part in (bins.mean(series.variance), bins.filled)
     )
-    return xp.maximum(total / xp.maximum(count, 1), series.noise)
+    return np.maximum(total / np.maximum(count, 1), series.noise)

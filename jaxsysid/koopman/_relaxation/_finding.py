@@ -1,13 +1,11 @@
 """What one curve, one trajectory or a whole record says, and how those are pooled."""
 
 import enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
-
-from ...core import namespace
-from ._loops import pick
+from jaxtyping import Float
+from numpy import ndarray
 
 
 class Reason(enum.IntEnum):
@@ -39,13 +37,13 @@ class Evidence(NamedTuple):
         errors: The standard errors of those points.
     """
 
-    lengths: Float[Array, " 4"]
-    gaps: Float[Array, " 4"]
-    rates: Float[Array, " mode"]
-    amplitudes: Float[Array, " mode"]
-    times: Float[Array, " point"]
-    curve: Float[Array, " point"]
-    errors: Float[Array, " point"]
+    lengths: Float[ndarray, " 4"]
+    gaps: Float[ndarray, " 4"]
+    rates: Float[ndarray, " mode"]
+    amplitudes: Float[ndarray, " mode"]
+    times: Float[ndarray, " point"]
+    curve: Float[ndarray, " point"]
+    errors: Float[ndarray, " point"]
 
 
 class Finding(NamedTuple):
@@ -57,42 +55,36 @@ class Finding(NamedTuple):
         limit: Where the curve is heading.
     """
 
-    reason: Int[Array, ""]
-    gap: Float[Array, ""]
-    gap_error: Float[Array, ""]
-    bound: Float[Array, ""]
-    power: Float[Array, ""]
-    power_error: Float[Array, ""]
-    limit: Float[Array, ""]
+    reason: Reason
+    gap: float
+    gap_error: float
+    bound: float
+    power: float
+    power_error: float
+    limit: float
     evidence: Evidence
 
 
-def first_reason(cases: dict[Reason, Array], otherwise: Reason) -> Int[Array, ""]:
+def first_reason(cases: dict[Reason, Any], otherwise: Reason) -> Reason:
     """The first reason whose flag is set."""
-    xp = namespace(list(cases.values()))
-    flags = xp.stack([xp.asarray(flag) for flag in (*cases.values(), True)])
-    return xp.asarray(np.array([*cases, otherwise]))[xp.argmax(flags)]
+    return next((reason for reason, flag in cases.items() if flag), otherwise)
 
 
-def pool(findings: Finding) -> Finding:
-    """The slowest of a stack of findings, since it decides how the whole relaxes."""
-    xp = namespace(findings)
-    reason, bound = findings.reason, findings.bound.min()
-    exponential, algebraic = reason == Reason.EXPONENTIAL, reason == Reason.ALGEBRAIC
-    gaps = xp.where(exponential, findings.gap + 3 * findings.gap_error, np.inf)
-    powers = xp.where(algebraic, findings.power + 3 * findings.power_error, np.inf)
-    index = xp.select(
-        [algebraic.any(), exponential.any()],
-        [powers.argmin(), gaps.argmin()],
-        reason.argmin(),
-    )
-    found = pick(findings, index)
-    # Something else decays more slowly than the exponential, or the power law, found.
-    conflict = xp.where(
-        algebraic.any(),
-        gaps.min() < found.bound,
-        exponential.any() & (bound < 0.8 * (found.gap - 3 * found.gap_error)),
-    )
+def pool(findings: list[Finding]) -> Finding:
+    """The slowest of some findings, since it decides how the whole relaxes."""
+    bound = min(found.bound for found in findings)
+    exponential = [found for found in findings if found.reason == Reason.EXPONENTIAL]
+    algebraic = [found for found in findings if found.reason == Reason.ALGEBRAIC]
+    gap = min((found.bound for found in exponential), default=np.inf)
+    if algebraic:
+        found = min(algebraic, key=lambda found: found.power + 3 * found.power_error)
+        conflict = gap < found.bound
+    elif exponential:
+        slowest = (found for found in exponential if found.gap < 1.1 * gap)
+        found = min(slowest, key=lambda found: found.gap_error)
+        conflict = bound < 0.8 * (found.gap - 3 * found.gap_error)
+    else:
+        found, conflict = min(findings, key=lambda found: found.reason), False
     return found._replace(
-        reason=xp.where(conflict, Reason.CONFLICT, found.reason), bound=bound
+        reason=Reason.CONFLICT if conflict else found.reason, bound=bound
     )

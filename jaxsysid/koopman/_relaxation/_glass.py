@@ -1,25 +1,18 @@
-"""Relaxation to incoherence in a population of oscillators (Nicolaou et al., 2025)."""
+"""The glass statistic of Nicolaou et al. (2025), and the phases that it is taken of."""
 
 import dataclasses
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from ...core import Records, is_traced, namespace
 from ...features import Library
 from .._edmd import edmd
 from .._noise import is_smooth
-from ._finding import Evidence, Finding, Reason, first_reason
-from ._series import TINY, median
 
-# Fewer oscillators than this fluctuate too much to be called incoherent.
-LEAST_POPULATION = 100
 # The paper's cuts: a certified mode strays by at most this much over a trajectory.
 _DRIFT = 1.5e-4
-_LEAST_MODES = 60
-# The statistic times the record's length is near 0.2 with a gap, and 2.5 without.
-_BORDER = 1.2
 
 
 class Modes(NamedTuple):
@@ -90,85 +83,3 @@ def _in_turning_frame(phases: Float[Array, "trial time size"]) -> Array:
     late = abs(steps[:, phases.shape[1] // 2 :].sum(axis=1)).mean()
     common = xp.cumsum(steps.mean(axis=2, keepdims=True), axis=1)
     return phases - common * ((late > np.pi) & (phases.shape[2] > 1))
-
-
-class Order(NamedTuple):
-    """Kuramoto's r along the trial in which it is greatest, and its late level."""
-
-    ts: Float[Array, " sample"]
-    values: Float[Array, " sample"]
-    floor: Float[Array, ""]
-    incoherent: Bool[Array, ""]
-
-
-def order_parameter(ts: Array, phases: Float[Array, "trial sample size"]) -> Order:
-    xp, size = namespace(ts, phases), phases.shape[2]
-    known = xp.isfinite(phases)
-    count = known.sum(axis=2)
-    cos, sin = (xp.where(known, f(phases), 0).sum(axis=2) for f in (xp.cos, xp.sin))
-    usable = 2 * count > size
-    values = xp.hypot(cos, sin) / xp.maximum(count, 1) * usable
-    elapsed = ts - ts[:, :1]
-    late = usable & (2 * elapsed > (elapsed * usable).max(axis=1, keepdims=True))
-    floor = xp.sqrt((values**2 * late).sum() / xp.maximum(late.sum(), 1))
-    trial = values.max(axis=1).argmax()
-    values = xp.where(usable[trial], values[trial], np.nan)
-    return Order(elapsed[trial], values, floor, floor < 3 / np.sqrt(size))
-
-
-def judge_population(order: Order, modes: Modes) -> Finding:
-    """The verdict from the statistic; the gap and the power from the fall of r.
-
-    Landau damping leaves no decaying mode to read a gap from, and r meets its floor
-    too soon to fit a law to. Both figures are therefore rough.
-    """
-    xp = namespace(order, modes)
-    values = xp.nan_to_num(order.values)
-    duration = (order.ts * (values > 0)).max()
-    peak, floor = values.max(), 2 * order.floor + TINY
-    levels = 0.8 * peak * (floor / (0.8 * peak + TINY)) ** np.array([0, 0.5, 1])
-    after = np.arange(len(values)) > values.argmax()
-    below = (after & (values > 0))[None] & (values[None] < levels[:, None])
-    times = order.ts[below.argmax(axis=1)] - order.ts[values.argmax()] + 1e-100
-    fall = xp.log((levels[0] + TINY) / (levels[1] + TINY))
-    rates, powers = (
-        fall / (xp.diff(clock) + 1e-100) for clock in (times, xp.log(times))
-    )
-    size, margin = modes.mean * duration, 2 * modes.error * duration
-    # Decaying modes in a band of their own, as in a volcano, leave a gap behind them.
-    certified = xp.isfinite(modes.rates)
-    crowded = median(modes.rates, certified) < 0.8 * modes.mean
-    crowded &= rates[1] < 1.15 * rates[0]  # r must slow down as it falls
-    reason = first_reason(
-        {
-            Reason.STEADY: peak < 4 * floor,
-            Reason.SHORT: 4 * times[2] > duration,
-            Reason.UNRESOLVED: certified.sum() < _LEAST_MODES,
-            Reason.EXPONENTIAL: abs(size) + margin < _BORDER,
-            Reason.ALGEBRAIC: crowded & (size - margin - modes.bias > _BORDER),
-        },
-        Reason.BORDERLINE,
-    )
-    # Without a gap, modes slower than the mean one are certified.
-    bound = xp.where(reason == Reason.ALGEBRAIC, modes.mean, np.inf)
-    lengths = duration * 0.5 ** np.arange(3, -1, -1)
-    evidence = Evidence(
-        lengths,
-        lengths * np.nan,
-        modes.rates,
-        modes.amplitudes,
-        order.ts,
-        order.values,
-        order.floor + 0 * order.values,
-    )
-    gap_error, power_error = (abs(pair[1] - pair[0]) for pair in (rates, powers))
-    return Finding(
-        reason,
-        rates[1],
-        gap_error,
-        bound,
-        powers[1],
-        power_error,
-        order.floor,
-        evidence,
-    )

@@ -9,83 +9,88 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
+from numpy import ndarray
 
-from ...core import namespace
 from ._curves import BINS, Curve
-from ._loops import repeat
 from ._series import TINY
 
 # The first bin of each tail, and the share of the record that each head spans.
 TAILS = np.array([0, 10, 19, 27, 34, 40, 45, 49, 52, 55])
 HEADS = np.array([1 / 8, 1 / 4, 1 / 2])
 MOST_POWER = 8.0
-_ROUNDS, _STEPS = 3, 9
+_RESTARTS, _STEPS = 2, 9
 
 
-def _decay(xp: Any, rate: Array, u: Array) -> Array:
+def _decay(rate: ndarray, u: ndarray) -> ndarray:
     """(1 − e^(−rate u)) / rate, which passes smoothly through a ramp to growth."""
-    rate = xp.where(abs(rate) < 1e-9, 1e-9, rate)
-    return -xp.expm1(xp.minimum(-rate * u, 50)) / rate
+    rate = np.where(abs(rate) < 1e-9, 1e-9, rate)
+    return -np.expm1(np.minimum(-rate * u, 50)) / rate
 
 
-def _exponentials(count: int) -> Callable[..., list[Array]]:
-    def terms(xp: Any, u: Array, p: Array, bend: Array, _: Array) -> list[Array]:
-        rate = xp.sinh(p[0])
-        found = [_decay(xp, rate, _bent(xp, rate, u, bend))]
+def _exponentials(count: int) -> Callable[..., list[ndarray]]:
+    def terms(u: ndarray, p: ndarray, bend: ndarray, _: ndarray) -> list[ndarray]:
+        rate = np.sinh(p[0])
+        found = [_decay(rate, _bent(rate, u, bend))]
         for step in p[1:count]:
-            rate = rate + xp.exp(step)
-            found.append(_decay(xp, rate, u))
+            rate = rate + np.exp(step)
+            found.append(_decay(rate, u))
         return found
 
     return terms
 
 
-def _bent(xp: Any, rate: Array, u: Array, bend: Array) -> Array:
+def _bent(rate: ndarray, u: ndarray, bend: ndarray) -> ndarray:
     """To first order in `bend`, the clock that turns e^(−rate u) into a power 1/bend."""
-    return u * (1 - bend * xp.minimum(rate * u, 50) / 2)
+    return u * (1 - bend * np.minimum(rate * u, 50) / 2)
 
 
-def _spiral(xp: Any, u: Array, p: Array, bend: Array, width: Array) -> list[Array]:
-    rate, frequency = xp.sinh(p[0]), xp.exp(p[1])
+def _spiral(u: ndarray, p: ndarray, bend: ndarray, width: ndarray) -> list[ndarray]:
+    rate, frequency = np.sinh(p[0]), np.exp(p[1])
     blur = (frequency * width / 4.5) ** 4
-    size = xp.exp(xp.minimum(-rate * _bent(xp, rate, u, bend), 50)) / (1 + blur**3)
-    return [size * xp.cos(frequency * u), size * xp.sin(frequency * u)]
+    size = np.exp(np.minimum(-rate * _bent(rate, u, bend), 50)) / (1 + blur**3)
+    return [size * np.cos(frequency * u), size * np.sin(frequency * u)]
 
 
-def _power(xp: Any, u: Array, p: Array, *_: Array) -> list[Array]:
-    return [_decay(xp, xp.sinh(p[0]), xp.log1p(u * xp.exp(p[1])))]
+def _power(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
+    return [_decay(np.sinh(p[0]), np.log1p(u * np.exp(p[1])))]
 
 
-def _two_powers(xp: Any, u: Array, p: Array, *_: Array) -> list[Array]:
-    clock, power = xp.log1p(u * xp.exp(p[1])), xp.sinh(p[0])
-    return [_decay(xp, power, clock), _decay(xp, power + xp.exp(p[2]), clock)]
+def _two_powers(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
+    clock, power = np.log1p(u * np.exp(p[1])), np.sinh(p[0])
+    return [_decay(power, clock), _decay(power + np.exp(p[2]), clock)]
 
 
-def _power_and_exponential(xp: Any, u: Array, p: Array, *_: Array) -> list[Array]:
-    return [*_power(xp, u, p), _decay(xp, xp.exp(p[2]), u)]
+def _power_series(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
+    """A power and two corrections, as near the critical point of a smooth flow."""
+    clock, power = np.log1p(u * np.exp(p[1])), np.sinh(p[0])
+    return [_decay(power + order * np.exp(p[2]), clock) for order in range(3)]
 
 
-def _rippled_power(xp: Any, u: Array, p: Array, *_: Array) -> list[Array]:
+def _power_and_exponential(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
+    return [*_power(u, p), _decay(np.exp(p[2]), u)]
+
+
+def _rippled_power(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
     """Rates in a geometric ladder give a power with a ripple, periodic in log t."""
-    clock = xp.log1p(u * xp.exp(p[1]))
-    size = xp.exp(xp.minimum(-xp.sinh(p[0]) * clock, 50))
-    return [*_power(xp, u, p), size * xp.cos(p[2] * clock), size * xp.sin(p[2] * clock)]
+    clock = np.log1p(u * np.exp(p[1]))
+    size = np.exp(np.minimum(-np.sinh(p[0]) * clock, 50))
+    return [*_power(u, p), size * np.cos(p[2] * clock), size * np.sin(p[2] * clock)]
 
 
-def _stretched(xp: Any, u: Array, p: Array, *_: Array) -> list[Array]:
-    origin = xp.exp(-p[1])
-    return [_decay(xp, xp.sinh(p[0]), (u + origin) ** p[2] - origin ** p[2])]
+def _stretched(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
+    origin = np.exp(-p[1])
+    return [_decay(np.sinh(p[0]), (u + origin) ** p[2] - origin ** p[2])]
 
 
-def _inverse_logarithm(xp: Any, u: Array, p: Array, *_: Array) -> list[Array]:
-    return [1 / (xp.exp(p[0]) + xp.log1p(u * xp.exp(p[1])))]
+def _inverse_logarithm(u: ndarray, p: ndarray, *_: ndarray) -> list[ndarray]:
+    return [1 / (np.exp(p[0]) + np.log1p(u * np.exp(p[1])))]
 
 
 class _Law(NamedTuple):
     """Its terms, its parameters' bounds, and two starts for each log of a rate."""
 
-    terms: Callable[..., list[Array]]
+    terms: Callable[..., list[ndarray]]
     size: int
     bounds: list[tuple[float, float]]
     starts: Callable[[float], list[list[float]]]
@@ -109,6 +114,12 @@ _LAWS = (
         6,
         [_POWER, _ORIGIN, (-1.5, 2.0)],
         lambda s: [[0.4, s, -0.7], [1.0, s, 0.5]],
+    ),
+    _Law(
+        _power_series,
+        7,
+        [_POWER, _ORIGIN, (-1.5, 2.0)],
+        lambda s: [[0.3, s, -0.8], [0.8, s, 0.3]],
     ),
     _Law(
         _power_and_exponential,
@@ -139,8 +150,8 @@ _LAWS = (
     ),
 )
 ONE, TWO, THREE, SPIRAL = range(4)
-POWER, POWERS, MIXED, RIPPLED = range(4, 8)
-STRETCHED, COMPRESSED, LOGARITHM = range(8, 11)
+POWER, POWERS, SERIES, MIXED, RIPPLED = range(4, 9)
+STRETCHED, COMPRESSED, LOGARITHM = range(9, 12)
 SIZES = np.array([law.size for law in _LAWS])
 _HAS_ORIGIN = (np.arange(len(_LAWS)) >= POWER)[:, None]
 
@@ -177,102 +188,91 @@ class Fits(NamedTuple):
         rates: Those of the terms, for sums of exponentials; `amplitudes` are at `start`.
     """
 
-    cost: Float[Array, "law stretch"]
-    flat: Float[Array, " stretch"]
-    points: Int[Array, " stretch"]
-    start: Float[Array, " stretch"]
-    span: Float[Array, " stretch"]
-    slowest: Float[Array, "law stretch"]
-    error: Float[Array, "law stretch"]
-    bend: Float[Array, "law stretch"]
-    bend_error: Float[Array, "law stretch"]
-    parameters: Float[Array, "3 law stretch"]
-    limit: Float[Array, "law stretch"]
-    rates: Float[Array, "law stretch 3"]
-    amplitudes: Float[Array, "law stretch 3"]
+    cost: Float[ndarray, "law stretch"]
+    flat: Float[ndarray, " stretch"]
+    points: Int[ndarray, " stretch"]
+    start: Float[ndarray, " stretch"]
+    span: Float[ndarray, " stretch"]
+    slowest: Float[ndarray, "law stretch"]
+    error: Float[ndarray, "law stretch"]
+    bend: Float[ndarray, "law stretch"]
+    bend_error: Float[ndarray, "law stretch"]
+    parameters: Float[ndarray, "3 law stretch"]
+    limit: Float[ndarray, "law stretch"]
+    rates: Float[ndarray, "law stretch 3"]
+    amplitudes: Float[ndarray, "law stretch 3"]
 
 
 def fit_laws(curve: Curve) -> Fits:
     """Fit every law to every stretch."""
-    xp = namespace(curve)
     stretches = _Stretches(curve)
-    starts = _STARTS + 0 * stretches.span[None, None, None]
-    # Frequencies have many local minima, so half of the spiral's starts use the peak.
-    chosen = np.zeros(_STARTS.shape, bool)
-    chosen[1, SPIRAL, 1::2] = True
-    frequency = xp.log(2 * np.pi / xp.minimum(curve.period, 1))
-    starts = xp.where(chosen & (curve.period < 1), frequency, starts)
-
-    def improve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        start, best, least = state
-        p, cost = _descend(stretches, start)
-        best = xp.where(cost < least, p, best)
-        return (
-            _best(stretches, _borrowed(stretches, best)),
-            best,
-            xp.minimum(cost, least),
-        )
-
-    start = _best(stretches, starts)
-    state = start, start, 0 * start[:1] + np.inf
-    return _summarise(stretches, repeat(improve, state, _ROUNDS)[1])
+    starts = _STARTS.repeat(len(stretches.start), axis=-1)
+    if curve.period < 1:
+        # Frequencies have many local minima, so half of the spiral's starts use the peak.
+        starts[1, SPIRAL, 1::2] = np.log(2 * np.pi / curve.period)
+    best, least = _descend(stretches, _best(stretches, starts))
+    for _ in range(_RESTARTS):
+        p, cost = _descend(stretches, _best(stretches, _borrowed(stretches, best)))
+        best, least = np.where(cost < least, p, best), np.fmin(cost, least)
+    return _summarise(stretches, best)
 
 
-def _best(stretches: "_Stretches", starts: Array) -> Array:
-    starts = stretches.xp.clip(starts, _LOWER, _UPPER)
+def _best(stretches: "_Stretches", starts: ndarray) -> ndarray:
+    starts = np.clip(starts, _LOWER, _UPPER)
     residuals = stretches.solve(starts)[0]
     best = _dot(residuals, residuals).argmin(axis=1)
-    return stretches.xp.take_along_axis(starts, best[None, :, None], axis=2)
+    return np.take_along_axis(starts, best[None, :, None], axis=2)
 
 
-def _borrowed(stretches: "_Stretches", p: Array) -> Array:
+def _borrowed(stretches: "_Stretches", p: ndarray) -> ndarray:
     """The parameters of nearby stretches, as starts that escape a local minimum."""
-    xp, start = stretches.xp, stretches.start
+    start = stretches.start
     nearby = (np.arange(len(start))[None] + np.array([[-3], [-2], [2]])) % len(start)
     p, delay = p[:, :, 0, nearby], (start[None] - start[nearby])[None]
-    origin = -xp.log(xp.maximum(xp.exp(-p[1]) + delay, 1e-9))
-    return xp.stack([p[0], xp.where(_HAS_ORIGIN[..., None], origin, p[1]), p[2]])
+    origin = -np.log(np.maximum(np.exp(-p[1]) + delay, 1e-9))
+    return np.stack([p[0], np.where(_HAS_ORIGIN[..., None], origin, p[1]), p[2]])
 
 
 class _Stretches:
     def __init__(self, curve: Curve) -> None:
-        xp = self.xp = namespace(curve)
         first, last = curve.nodes
-        inside = xp.concatenate(
+        inside = np.concatenate(
             [np.arange(BINS)[None] >= TAILS[:, None], last[None] <= HEADS[:, None]]
         ) & (curve.weights[None] > 0)
         self.points = inside.sum(axis=1)
-        self.start = xp.where(inside, first[None], 1).min(axis=1)
-        end = xp.where(inside, last[None], 0).max(axis=1)
-        self.span = xp.maximum(end - self.start, 1e-9)
+        self.start = np.where(inside, first[None], 1).min(axis=1)
+        end = np.where(inside, last[None], 0).max(axis=1)
+        self.span = np.maximum(end - self.start, 1e-9)
         elapsed = curve.nodes[:, None] - self.start[None, :, None]
-        self.u = xp.clip(elapsed, 0, self.span[None, :, None])[:, None]
+        self.u = np.clip(elapsed, 0, self.span[None, :, None])[:, None]
         self.shares = curve.shares[:, None, None]
         self.weights = inside * curve.weights[None]
         self.values = self.weights * curve.values[None]
 
-    def terms(self, u: Array, p: Array, bend: Any) -> Array:
+    def terms(self, u: ndarray, p: ndarray, bend: Any) -> ndarray:
         """Their means over bins, as `(term, law, trial value, stretch, bin)`."""
-        xp, width = self.xp, (u[1:] - u[:1]) * np.sqrt(3)
+        width = (u[1:] - u[:1]) * np.sqrt(3)
         columns = []
         for index, law in enumerate(_LAWS):
-            terms = law.terms(xp, u, p[:, index, None, ..., None], bend, width)
+            terms = law.terms(u, p[:, index, None, ..., None], bend, width)
             means = [(term * self.shares).sum(axis=0) for term in terms]
-            columns.append(xp.stack(_padded(means, 0 * means[0])))
-        return xp.stack(columns, axis=1)
+            columns.append(np.stack(_padded(means, 0 * means[0])))
+        return np.stack(columns, axis=1)
 
-    def solve(self, p: Array, bend: Any = 0.0) -> tuple[Array, list[Array]]:
+    def solve(self, p: ndarray, bend: Any = 0.0) -> tuple[ndarray, list[ndarray]]:
         """Weighted residuals `(law, trial value, stretch, bin)`, and amplitudes."""
         weights, values = self.weights[None, None], self.values[None, None]
         columns = self.terms(self.u, p, bend) * weights[None]
         return _eliminate([weights, *columns], values)
 
 
-def _dot(a: Array, b: Array) -> Array:
-    return namespace(a, b).einsum("...i,...i->...", a, b)
+def _dot(a: ndarray, b: ndarray) -> ndarray:
+    return np.einsum("...i,...i->...", a, b)
 
 
-def _eliminate(columns: list[Array], target: Array) -> tuple[Array, list[Array]]:
+def _eliminate(
+    columns: list[ndarray], target: ndarray
+) -> tuple[ndarray, list[ndarray]]:
     """Least squares by modified Gram-Schmidt: the residual and the coefficients."""
     rest, shares = [*columns, target], []
     for column in columns:
@@ -287,54 +287,43 @@ def _eliminate(columns: list[Array], target: Array) -> tuple[Array, list[Array]]
     return rest[0], solution
 
 
-def _descend(stretches: _Stretches, p: Array) -> tuple[Array, Array]:
-    xp = stretches.xp
+def _descend(stretches: _Stretches, p: ndarray) -> tuple[ndarray, ndarray]:
+    """The parameters after some steps within their bounds, and χ² there."""
     probes = 1e-6 * np.eye(3, 4, 1)[:, None, :, None]
-
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        trial, *kept, damping = state
-        found = stretches.solve(trial + probes)[0]
+    trial, cost, found, damping = p, np.inf, 0.0, 1e-5
+    for _ in range(_STEPS):
+        tried = stretches.solve(trial + probes)[0]
+        new = _dot(tried[:, :1], tried[:, :1])
+        better = new < cost
+        p, cost = np.where(better, trial, p), np.fmin(new, cost)
+        found = np.where(better[..., None], tried, found)
+        damping = np.clip(damping * np.where(better, 0.1, 30), 1e-13, 1e6)
         slopes = (found[:, 1:] - found[:, :1]) / 1e-6
-        cost = _dot(found[:, :1], found[:, :1])[None]
-        gradient = xp.moveaxis(_dot(slopes, found[:, :1]), 1, 0)[:, :, None]
-        normal = xp.einsum("lisb,ljsb->ijls", slopes, slopes)[:, :, :, None]
-        better = cost < kept[1]
-        p, cost, gradient = (
-            xp.where(better, new, old)
-            for new, old in zip((trial, cost, gradient), kept, strict=False)
-        )
-        normal = xp.where(better[None], normal, kept[3])
-        damping = xp.clip(damping * xp.where(better, 0.1, 30), 1e-13, 1e6)
-        free = xp.where(gradient > 0, p > _LOWER, p < _UPPER)
-        eye = np.eye(3)[:, :, None, None, None]
-        matrix = normal * free[None] * free[:, None] * (1 + eye * damping[None])
-        move = xp.linalg.solve(
-            xp.moveaxis(matrix + 1e-9 * eye, (0, 1), (-2, -1)),
-            xp.moveaxis(gradient * free, 0, -1)[..., None],
-        )
-        move = xp.moveaxis(move[..., 0], -1, 0)
-        move /= xp.maximum(abs(move).max(axis=0, keepdims=True), 1)
-        return xp.clip(p - move, _LOWER, _UPPER), p, cost, gradient, normal, damping
-
-    zero = 0 * p
-    state = p, p, zero[:1] + np.inf, zero, xp.stack([zero] * 3), zero[:1] + 1e-5
-    return repeat(step, state, _STEPS)[1:3]
+        gradient = np.einsum("lisb,ljsb->iljs", slopes, found[:, :1])
+        free = np.where(gradient > 0, p > _LOWER, p < _UPPER)
+        slopes *= free.swapaxes(0, 2)[0, ..., None]
+        normal = np.einsum("lisb,ljsb->lsij", slopes, slopes)
+        normal += np.eye(3) * (normal * damping[:, 0, :, None, None] + 1e-9)
+        move = np.linalg.solve(normal, (gradient * free).transpose(1, 3, 0, 2))
+        move = move.transpose(2, 0, 3, 1)
+        trial = np.clip(p - move / np.maximum(abs(move).max(axis=0), 1), _LOWER, _UPPER)
+    return p, np.asarray(cost)
 
 
-def _summarise(stretches: _Stretches, p: Array) -> Fits:
-    xp, size = stretches.xp, 1e-4
+def _summarise(stretches: _Stretches, p: ndarray) -> Fits:
+    size = 1e-4
     probes = size * np.concatenate([np.zeros((4, 1)), np.eye(4), -np.eye(4)], axis=1)
     found, amplitudes = stretches.solve(
         p + probes[:3, None, :, None], probes[3, None, :, None, None]
     )
-    ends = stretches.terms(xp.full((2, 1, 1, 1), 1e50), p, 0.0)[:, :, 0, :, 0]
+    ends = stretches.terms(np.full((2, 1, 1, 1), 1e50), p, 0.0)[:, :, 0, :, 0]
     offset, *amplitudes = (amplitude[:, 0] for amplitude in amplitudes)
-    residual, p, amplitudes = found[:, 0], p[:, :, 0], xp.stack(amplitudes)
-    first, *others, bend = xp.moveaxis(found[:, 1:5] - found[:, 5:], 1, 0) / (2 * size)
+    residual, p, amplitudes = found[:, 0], p[:, :, 0], np.stack(amplitudes)
+    first, *others, bend = np.moveaxis(found[:, 1:5] - found[:, 5:], 1, 0) / (2 * size)
     first_alone = _eliminate(others, first)[0]
     bend_alone = _eliminate([first, *others], bend)[0]
     certainty = _dot(bend_alone, bend_alone) + 1e-12
-    rates = xp.cumsum(xp.stack([xp.sinh(p[0]), *xp.exp(p[1:])], axis=-1), axis=-1)
+    rates = np.cumsum(np.stack([np.sinh(p[0]), *np.exp(p[1:])], axis=-1), axis=-1)
     spread = _eliminate([stretches.weights], stretches.values)[0]
     return Fits(
         cost=_dot(residual, residual),
@@ -342,12 +331,12 @@ def _summarise(stretches: _Stretches, p: Array) -> Fits:
         points=stretches.points,
         start=stretches.start,
         span=stretches.span,
-        slowest=xp.sinh(p[0]),
-        error=xp.cosh(p[0]) / xp.sqrt(_dot(first_alone, first_alone) + 1e-12),
+        slowest=np.sinh(p[0]),
+        error=np.cosh(p[0]) / np.sqrt(_dot(first_alone, first_alone) + 1e-12),
         bend=-_dot(bend_alone, residual) / certainty,
         bend_error=certainty**-0.5,
         parameters=p,
         limit=offset + (amplitudes * ends).sum(axis=0),
         rates=rates,
-        amplitudes=xp.moveaxis(amplitudes, 0, -1) / (abs(rates) + 1e-9),
+        amplitudes=np.moveaxis(amplitudes, 0, -1) / (abs(rates) + 1e-9),
     )

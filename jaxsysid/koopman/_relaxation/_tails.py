@@ -1,71 +1,61 @@
 """The verdict on trajectories of a few slow variables, from their tails."""
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Float
+from numpy import ndarray
 
-from ...core import is_traced, namespace
 from ._curves import Curve, energy, find_period, recurrence, refine_period, trend
 from ._finding import Finding, Reason, pool
 from ._judge import judge
-from ._loops import each, pick, stack
-from ._series import TINY, slowest_series
+from ._series import TINY, Series, slowest_series
 
 
 def judge_trials(
-    ts: Float[Array, "trial sample"], xs: Float[Array, "trial sample variable"]
+    ts: Float[ndarray, "trial sample"], xs: Float[ndarray, "trial sample variable"]
 ) -> Finding:
     """The pooled finding. NaN pads the shorter trials."""
-    return pool(each(_judge_trial, (ts, xs)))
+    return pool([_judge_trial(*trial) for trial in zip(ts, xs, strict=True)])
 
 
-def _judge_trial(trial: tuple[Array, Array]) -> Finding:
-    series = slowest_series(*trial)
+def _judge_trial(ts: ndarray, xs: ndarray) -> Finding:
+    series = slowest_series(ts, xs)
     period, oscillates = find_period(series)
-    if not is_traced(oscillates) and not oscillates:
-        found = judge(trend(series, period, oscillates))
-        return _in_units(found, series.duration)
-    xp, period = namespace(series), refine_period(series, period)
-    curves = [
-        trend(series, period, oscillates),
-        energy(series, period),
-        recurrence(series, period),
-    ]
-    findings = each(judge, stack(curves))
-    own, squared, distance = (pick(findings, index) for index in range(3))
-    # Squaring doubles the rate and the power of an amplitude that falls to zero.
-    factor = xp.where(_persists(curves[1], squared.limit), 1, 0.5)
-    squared = _with_rates(squared, factor)._replace(
-        power=factor * squared.power, power_error=factor * squared.power_error
-    )
+    if oscillates:
+        found = _judge_oscillation(series, refine_period(series, period))
+    else:
+        found = judge(trend(series, period, oscillates=False))
+    return _in_units(found, series.duration)
+
+
+def _judge_oscillation(series: Series, period: float) -> Finding:
+    """Its centre, its amplitude and its shape may each be the last to settle."""
+    centre = judge(trend(series, period, oscillates=True))
+    squared = energy(series, period)
+    amplitude = judge(squared)
+    if not _persists(squared, amplitude.limit):
+        # Squaring doubles the rate and the power of an amplitude that falls to zero.
+        amplitude = _with_rates(amplitude, 0.5)._replace(
+            power=amplitude.power / 2, power_error=amplitude.power_error / 2
+        )
+    # The oscillation disturbs its centre, so the amplitude best explains a non-verdict.
+    if centre.reason in (Reason.OTHER_LAW, Reason.SHORT, Reason.NOISY):
+        few_periods = amplitude.reason == Reason.SPARSE
+        centre = centre._replace(reason=Reason.SHORT if few_periods else Reason.SPARSE)
     # The distance is too rough a measure to do more than show a fast approach.
-    fast = oscillates & (distance.reason == Reason.EXPONENTIAL)
-    unclear = (
-        oscillates & (own.reason > Reason.ALGEBRAIC) & (own.reason != Reason.NO_LIMIT)
-    )
-    unclear &= squared.reason != Reason.SPARSE
-    own = own._replace(reason=xp.where(unclear, Reason.SPARSE, own.reason))
-    findings = [own, _only_if(oscillates, squared), _only_if(fast, distance)]
-    return _in_units(pool(stack(findings)), series.duration)
+    shape = judge(recurrence(series, period))
+    return pool([centre, amplitude] + [shape] * (shape.reason == Reason.EXPONENTIAL))
 
 
-def _persists(squared: Curve, limit: Array) -> Bool[Array, ""]:
+def _persists(squared: Curve, limit: float) -> bool:
     """Whether an oscillation's amplitude tends to more than zero."""
-    xp, ts = namespace(squared), squared.nodes[0]
-    end = xp.where(squared.weights > 0, ts, 0).max()
+    ts = squared.nodes[0]
+    end = np.where(squared.weights > 0, ts, 0).max()
     late = squared.weights**2 * (ts > 0.75 * end)
     level = late @ squared.values / (late.sum() + TINY)
-    return (level * xp.sqrt(late.sum()) > 5) & (limit > 0.4 * level)
+    return (level * np.sqrt(late.sum()) > 5) & (limit > 0.4 * level)
 
 
-def _only_if(flag: Array, finding: Finding) -> Finding:
-    xp = namespace(flag, finding)
-    return finding._replace(
-        reason=xp.where(flag, finding.reason, Reason.SPARSE),
-        bound=xp.where(flag, finding.bound, np.inf),
-    )
-
-
-def _with_rates(finding: Finding, factor: Array) -> Finding:
+def _with_rates(finding: Finding, factor: float) -> Finding:
     evidence = finding.evidence
     return finding._replace(
         gap=finding.gap * factor,
@@ -77,7 +67,7 @@ def _with_rates(finding: Finding, factor: Array) -> Finding:
     )
 
 
-def _in_units(finding: Finding, duration: Array) -> Finding:
+def _in_units(finding: Finding, duration: float) -> Finding:
     finding = _with_rates(finding, 1 / duration)
     evidence = finding.evidence
     return finding._replace(

@@ -1,5 +1,6 @@
 """`relaxation`: from data to a verdict, by the evidence that suits them."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,16 +10,10 @@ from jaxtyping import Array, Float
 from ...core import Records, Status, is_traced, namespace, read_records, require_memory
 from ...features import Library
 from .._edmd import _bind
-from ._finding import Finding, Reason
-from ._glass import (
-    LEAST_POPULATION,
-    Modes,
-    certified_modes,
-    in_turning_frame,
-    judge_population,
-    no_modes,
-    order_parameter,
-)
+from ._curves import BINS
+from ._finding import Evidence, Finding, Reason
+from ._glass import Modes, certified_modes, in_turning_frame, no_modes
+from ._population import LEAST_POPULATION, judge_population, order_parameter
 from ._result import Relaxation
 from ._tails import judge_trials
 
@@ -68,13 +63,49 @@ def relaxation(
     status = Status.of(records.failures() | missing)
     status.throw()
     modes = no_modes() if library is None else certified_modes(records, library)
-    if not are_phases or xs.shape[2] < LEAST_POPULATION:
-        return _assemble(judge_trials(ts, xs), modes, status)
-    order = order_parameter(ts, xs)
-    found = judge_population(order, modes)
-    if is_traced(order) or not order.incoherent:
-        found = _either(order.incoherent, found, judge_trials(ts, xs))
+    judge = functools.partial(_judge, are_phases=are_phases)
+    if not is_traced(ts, xs, modes, status):
+        return _assemble(judge(ts, xs, modes, status.ok), modes, status)
+    # Hundreds of tiny fits take a minute to compile and a fraction of a second to run.
+    arguments = jax.lax.stop_gradient((ts, xs, modes, status.ok))
+    found = jax.pure_callback(
+        judge, _blank(modes), *arguments, vmap_method="sequential"
+    )
     return _assemble(found, modes, status)
+
+
+def _judge(ts: Any, xs: Any, modes: Modes, ok: Any, *, are_phases: bool) -> Finding:
+    """On the host: the finding, as arrays with the shapes of `_blank`."""
+    ts, xs, modes = jax.tree.map(np.asarray, (ts, xs, modes))
+    blank, order = _blank(modes), None
+    if not np.asarray(ok):
+        return blank
+    if are_phases and xs.shape[2] >= LEAST_POPULATION:
+        order = order_parameter(ts, xs)
+    # Wild trial steps overflow, and are rejected for their cost.
+    with np.errstate(all="ignore"):
+        if order is not None and order.incoherent:
+            found = judge_population(order, modes)
+        else:
+            found = judge_trials(ts, xs)
+    return jax.tree.map(_fill, blank, found)
+
+
+def _blank(modes: Modes) -> Finding:
+    sizes = 4, 4, *[max(len(modes.rates), 3)] * 2, BINS, BINS, BINS
+    evidence = Evidence(*(np.full(size, np.nan) for size in sizes))
+    fields: list[Any] = [
+        np.array(int(Reason.FAILED)),
+        *[np.array(np.nan)] * 6,
+        evidence,
+    ]
+    return Finding(*fields)
+
+
+def _fill(blank: np.ndarray, values: Any) -> np.ndarray:
+    filled = blank.copy()
+    filled.flat[: np.size(values)] = np.asarray(values, blank.dtype)
+    return filled
 
 
 def _require_room(records: Records) -> None:
@@ -108,29 +139,10 @@ def _padded(
     return ts, xp.where((index < lengths)[..., None], xs[rows], np.nan)
 
 
-def _either(flag: Array, first: Finding, second: Finding) -> Finding:
-    """`first` if `flag`, else `second`, with the shorter evidence padded."""
-    if not is_traced(flag):
-        return first if flag else second
-
-    def select(*pair: Array) -> Array:
-        size = max(np.size(array) for array in pair)
-        padded = (
-            jax.numpy.pad(a, (0, size - len(a)), constant_values=np.nan)
-            if np.ndim(a)
-            else a
-            for a in pair
-        )
-        return jax.numpy.where(flag, *padded)
-
-    return jax.tree.map(select, first, second)
-
-
 def _assemble(found: Finding, modes: Modes, status: Status) -> Relaxation:
-    xp = namespace(found, status)
-    reason = xp.where(status.ok, found.reason, Reason.FAILED)
+    xp, reason = namespace(found), found.reason
     exponential, algebraic = reason == Reason.EXPONENTIAL, reason == Reason.ALGEBRAIC
-    bound = xp.where(status.ok, xp.maximum(found.bound, 0), np.nan)
+    bound = xp.where(reason == Reason.STEADY, np.inf, xp.maximum(found.bound, 0))
     result = Relaxation(
         code=xp.minimum(reason, 2),
         gap=xp.where(exponential, found.gap, bound),
