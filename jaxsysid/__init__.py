@@ -7,7 +7,7 @@ jax.config.update("jax_enable_x64", True)
 
 from . import features, plot, sparse, systems  # noqa: E402
 from .core import Flow, Map, Trajectory  # noqa: E402
-from .equations import Model, Prior, identify, identify_map  # noqa: E402
+from .equations import Model, Prior, identify, identify_map, refine  # noqa: E402
 from .io import read  # noqa: E402
 from .koopman import Relaxation, Spectrum, edmd, relaxation, spectral_measure  # noqa: E402
 from .systems import simulate  # noqa: E402
@@ -26,6 +26,7 @@ __all__ = [
     "identify_map",
     "plot",
     "read",
+    "refine",
     "relaxation",
     "simulate",
     "sparse",

@@ -2,6 +2,16 @@
 
 from ._identify import identify, identify_map
 from ._model import FlowModel, MapModel, Model
+from ._refine import Report, refine
 from ._unknowns import Prior
 
-__all__ = ["FlowModel", "MapModel", "Model", "Prior", "identify", "identify_map"]
+__all__ = [
+    "FlowModel",
+    "MapModel",
+    "Model",
+    "Prior",
+    "Report",
+    "identify",
+    "identify_map",
+    "refine",
+]

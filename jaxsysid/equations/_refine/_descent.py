@@ -1,21 +1,21 @@
 """The fit at one horizon: minimise Σ (weight × error)² + Σ (weight × defect)²."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from ...core import is_traced
 from ._elimination import Reduced, Weights, complete, eliminate
-from ._methods import LEAST_DAMPING, Method, Step, normal_matrix
+from ._methods import Method, Step
 from ._shooting import Point, Problem, shoot
+
+Tree = TypeVar("Tree")
 
 # In units of the states' spreads: the solver's own errors, and a fit as good as exact.
 LEAST_NOISE, _NEGLIGIBLE = 1e-8, 1e-4
-_BLOCKS = 32
-# A variance that collinearity inflates by more than this is infinite.
-_UNDETERMINED = 1e10
 
 
 class Fit(NamedTuple):
@@ -33,7 +33,6 @@ class Fit(NamedTuple):
     variance: Float[Array, ""]
     log_volume: Float[Array, ""]
     growth: Float[Array, ""]
-    covariance: Float[Array, "parameter parameter"] | None
     converged: Bool[Array, ""]
     steps: Int[Array, ""]
 
@@ -47,28 +46,12 @@ class _Search(NamedTuple):
     state: Any
 
 
-def count_conditions(problem: Problem) -> Int[Array, ""]:
-    """The measurements, less those that only set the state where a run starts."""
-    joined, present = problem.links.joined, ~jnp.isnan(problem.record.values)
-    reached = jnp.roll(joined, 1)
-    starts = (joined & ~reached).sum()
-    return (present & (joined | reached)[:, None]).sum() - starts * present.shape[1]
-
-
+@jax.jit
 def descend(
-    problem: Problem,
-    method: Method,
-    start: Point,
-    weights: Weights,
-    budget: Array,
-    assess: bool,
-) -> tuple[Fit, Float[Array, ""]]:
-    """Evaluate up to `budget` points from `start` on; `assess` asks for the covariance.
-
-    Returns:
-        The fit, and to first order the least cost that other states would give it.
-    """
-    family, conditions = problem.family, count_conditions(problem)
+    problem: Problem, method: Method, start: Point, weights: Weights, budget: Array
+) -> tuple[Fit, Reduced]:
+    """Try up to `budget` points from `start` on. Also gives the last linearisation."""
+    family, conditions = problem.family, problem.conditions
     parameters = family.free.sum()
     freedom = jnp.maximum(conditions - parameters, jnp.maximum(conditions / 2, 1))
     strongest = weights.errors.max()
@@ -126,60 +109,30 @@ def descend(
         start,
         _nothing_reduced(start),
         Step(jnp.ones(()), jnp.zeros_like(start.changes)),
-        no_fit(start, assess=False),
+        no_fit(start),
         jnp.full(method.patience, np.inf),
         method.init(family),
     )
     search = jax.lax.while_loop(unfinished, advance, first)
-    fit = search.best
-    fit = fit._replace(
-        converged=fit.converged | (fit.variance < (_NEGLIGIBLE * strongest) ** 2),
-        covariance=_covariance(problem, search.reduced, fit.variance)
-        if assess
-        else None,
-    )
-    return fit, fit.squares.sum() - search.reduced.slack**2
+    exact = search.best.variance < (_NEGLIGIBLE * strongest) ** 2
+    return search.best._replace(converged=search.best.converged | exact), search.reduced
 
 
-def no_fit(point: Point, assess: bool) -> Fit:
+def no_fit(point: Point) -> Fit:
     """A fit that any other beats."""
-    count, size = len(point.changes), point.states.shape[1]
-    worst = jnp.full((), np.inf, float)
-    covariance = jnp.zeros((count, count)) if assess else None
-    no, zero = jnp.array(False), jnp.zeros((), int)
-    return Fit(
-        point, jnp.full((2, size), worst), worst, worst, worst, covariance, no, zero
-    )
+    worst, squares = np.array(np.inf), np.full((2, point.states.shape[1]), np.inf)
+    return Fit(point, squares, worst, worst, worst, np.array(False), np.array(0))  # pyright: ignore[reportArgumentType]
 
 
-def choose(flag: Array, yes: Any, no: Any) -> Any:
+def choose(flag: Any, yes: Tree, no: Tree) -> Tree:
     """One of two pytrees of one structure."""
+    if not is_traced(flag):
+        return yes if flag else no
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), yes, no)
 
 
 def _nothing_reduced(point: Point) -> Reduced:
     (samples, size), count = point.states.shape, len(point.changes)
+    blocks, border = (jnp.zeros((samples, size, n)) for n in (2 * size, count + 1))
     rows = (samples + 1) * size
-    return Reduced(
-        jnp.zeros((samples, size, 2 * size + count + 1)),
-        jnp.zeros((rows, count)),
-        jnp.zeros(rows),
-    )
-
-
-def _covariance(problem: Problem, reduced: Reduced, variance: Array) -> Array:
-    """The inverse Hessian, widened where the slopes of whole blocks scatter more.
-
-    The second is the sandwich estimate, which allows for residuals that are not white.
-    """
-    gram, units = normal_matrix(reduced, problem.family)
-    inverse = jnp.linalg.inv(gram + LEAST_DAMPING * jnp.eye(len(gram)))
-    rows = len(reduced.residuals)
-    slopes = reduced.residuals[:, None] * reduced.jacobian
-    slopes = jax.ops.segment_sum(slopes, np.arange(rows) * _BLOCKS // rows, _BLOCKS)
-    robust = (((slopes / units[None]) @ inverse) ** 2).sum(axis=0)
-    # The sandwich scatters by a quarter itself, so only a clear excess counts.
-    excess = robust / (variance * inverse.diagonal())
-    widths = jnp.sqrt(variance * jnp.where(excess > 1.5, excess, 1)) / units
-    determined = (inverse.diagonal() > 0) & (inverse.diagonal() < _UNDETERMINED)
-    return jnp.where(jnp.diag(~determined), np.inf, inverse * jnp.outer(widths, widths))
+    return Reduced(blocks, border, jnp.zeros((rows, count)), jnp.zeros(rows))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ._shooting import Point, Shots
@@ -29,24 +30,25 @@ class Reduced(NamedTuple):
     """The weighted residuals after a rotation, as functions of a step.
 
     Attributes:
-        states: Rows that a step in the states can make zero. Their columns are a
-            sample's state, the next one, the parameters, and the residual.
+        blocks, border: Rows that a step in the states can make zero. Their columns are
+            a sample's state and the next; then the parameters and the residual.
         jacobian, residuals: The other rows, which only the parameters reach.
     """
 
-    states: Float[Array, "sample state _"]
+    blocks: Float[Array, "sample state 2*state"]
+    border: Float[Array, "sample state parameter+1"]
     jacobian: Float[Array, "row parameter"]
     residuals: Float[Array, " row"]
 
     @property
     def slack(self) -> Float[Array, ""]:
         """The norm of the residuals that the states alone can remove."""
-        return jnp.linalg.norm(self.states[..., -1])
+        return jnp.linalg.norm(self.border[..., -1])
 
     @property
     def log_volume(self) -> Float[Array, ""]:
         """The log determinant of the Hessian in the states."""
-        return 2 * jnp.log(jnp.abs(jnp.diagonal(self.states, axis1=1, axis2=2))).sum()
+        return 2 * jnp.log(jnp.abs(jnp.diagonal(self.blocks, axis1=1, axis2=2))).sum()
 
 
 def eliminate(
@@ -54,35 +56,40 @@ def eliminate(
 ) -> Reduced:
     """Reduce the least-squares problem for a Gauss-Newton step."""
     size, width = shots.derivatives.shape[1:]
-    identity, gap = jnp.eye(size), jnp.zeros((size, size))
+    identity, gap = np.eye(size), np.zeros((size, size))
 
-    def step(known: Array, given: tuple) -> tuple[Array, tuple[Array, Array]]:
-        (defect, derivatives), error, precision, stiffness = given
-        by_state, by_parameters = jnp.split(derivatives, [size], axis=1)
-        joint = jnp.column_stack([-by_state, identity, -by_parameters, defect])
+    def step(known: tuple, given: tuple) -> tuple:
+        (defect, derivatives), stiffness, precision, error = given
+        joint = stiffness[:, None] * jnp.column_stack([identity, -derivatives, defect])
+        following, by_state, rest = jnp.split(joint, [size, 2 * size], axis=1)
         held = jnp.hypot(precision, _ANCHOR * weights.typical)
-        measured = jnp.column_stack(
-            [jnp.diag(held), jnp.zeros((size, width)), precision**2 / held * error]
+        measured = jnp.pad(
+            (precision**2 / held * error)[:, None], ((0, 0), (width - size, 0))
         )
-        earlier = jnp.column_stack([known[:, :size], gap, known[:, size:]])
-        rows = jnp.concatenate([stiffness[:, None] * joint, earlier, measured])
-        rows = jnp.linalg.qr(rows, mode="r")
-        rows = jnp.pad(rows, ((0, 3 * size - len(rows)), (0, 0)))
-        own, known, rest = jnp.split(rows, 3)
-        return known[:, size:], (own, rest[:, 2 * size :])
+        # The heaviest rows go first, which keeps the factorisation accurate.
+        states = jnp.block(
+            [[by_state, following], [known[0], gap], [held[None] * identity, gap]]
+        )
+        q, r = jnp.linalg.qr(states, mode="complete")
+        own, carried, rest = jnp.split(
+            q.T @ jnp.concatenate([rest, known[1], measured]), 3
+        )
+        return (r[size : 2 * size, size:], carried), (r[:size], own, rest)
 
-    given = shots, errors, weights.errors, weights.defects
-    left, (own, rest) = jax.lax.scan(step, jnp.zeros((size, width + 1)), given)
-    rest = jnp.concatenate([rest.reshape(-1, rest.shape[-1]), left[:, size:]])
-    return Reduced(own, rest[:, :-1], rest[:, -1])
+    given = shots, weights.defects, weights.errors, errors
+    (_, left), (blocks, border, rest) = jax.lax.scan(
+        step, (gap, np.zeros((size, width - size + 1))), given
+    )
+    rest = jnp.concatenate([rest.reshape(-1, rest.shape[-1]), left])
+    return Reduced(blocks, border, rest[:, :-1], rest[:, -1])
 
 
 def complete(
     reduced: Reduced, share: Float[Array, ""], changes: Float[Array, " parameter"]
 ) -> Point:
     """The step whose states follow these `changes` and remove a `share` of the slack."""
-    size = reduced.states.shape[1]
-    targets = reduced.states[..., 2 * size :] @ jnp.append(changes, share)
+    size = reduced.blocks.shape[1]
+    targets = reduced.border @ jnp.append(changes, share)
 
     def step(following: Array, given: tuple) -> tuple[Array, Array]:
         rows, target = given
@@ -90,5 +97,5 @@ def complete(
         state = jax.lax.linalg.triangular_solve(rows[:, :size], target, left_side=True)
         return state, state
 
-    given = reduced.states[..., : 2 * size], targets
+    given = reduced.blocks, targets
     return Point(changes, jax.lax.scan(step, jnp.zeros(size), given, reverse=True)[1])

@@ -1,6 +1,7 @@
 """Two ways to step the parameters, once the states have been eliminated."""
 
 import abc
+import functools
 from typing import Any, ClassVar, NamedTuple, final
 
 import equinox as eqx
@@ -11,13 +12,14 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Bool, Float
 
+from ...core import namespace
 from .._control import ratio
 from ._elimination import Reduced
 from ._parameters import Family
 
 # Added to a Gram matrix of unit diagonal, this outweighs its rounding.
 LEAST_DAMPING = 1e-13
-_FIRST_DAMPING = 1e-4
+_FIRST_DAMPING = 1e-6
 _SEARCH = optx.ClassicalTrustRegion(
     high_cutoff=0.6, high_constant=6.0, low_constant=0.15
 )
@@ -89,11 +91,17 @@ class Marquardt(Method):
     def propose(
         self, state: Any, reduced: Reduced, family: Family, changes: Array, share: Array
     ) -> tuple[Float[Array, " parameter"], Float[Array, ""], Any]:
-        gram, units = normal_matrix(reduced, family)
+        gram, units = normal_matrix(reduced.jacobian, family)
         slope = reduced.residuals @ reduced.jacobian / units
 
         def solve(damping: Array) -> Array:
-            return jnp.linalg.solve(gram + damping * jnp.eye(len(gram)), slope)
+            factor = jnp.linalg.cholesky(
+                gram + damping * np.eye(len(gram)), symmetrize_input=False
+            )
+            undo = functools.partial(
+                jax.lax.linalg.triangular_solve, factor, left_side=True, lower=True
+            )
+            return undo(undo(slope), transpose_a=True)
 
         dampings = jnp.array([_FIRST_DAMPING / state.step_size, LEAST_DAMPING])
         damped, whole = jax.vmap(solve)(dampings)
@@ -139,13 +147,11 @@ class Gradient(Method):
 
 
 def normal_matrix(
-    reduced: Reduced, family: Family
+    jacobian: Float[Array, "row parameter"], family: Family
 ) -> tuple[Float[Array, "parameter parameter"], Float[Array, " parameter"]]:
     """JᵀJ in units that make its diagonal 1, or 1 on average over a pool; and those."""
-    gram, count = reduced.jacobian.T @ reduced.jacobian, len(family.pools)
-    totals, members = (
-        jax.ops.segment_sum(values, family.pools, count)[family.pools]
-        for values in (gram.diagonal(), jnp.ones(count))
-    )
-    units = jnp.sqrt(jnp.where(totals > 0, totals / members, 1))
-    return gram / jnp.outer(units, units), units
+    xp, gram = namespace(jacobian, family), jacobian.T @ jacobian
+    pooled = family.pools[:, None] == family.pools[None]
+    means = (pooled * gram.diagonal()[None]).sum(axis=1) / pooled.sum(axis=1)
+    units = xp.sqrt(xp.where(means > 0, means, 1))
+    return gram / xp.outer(units, units), units

@@ -146,7 +146,7 @@ def find_family(system: Any, chooser: Callable[[Any], Any] | None) -> Family:
         ties,
         np.flatnonzero(kept),  # pyright: ignore[reportArgumentType]
         free[kept],
-        np.unique(pools[kept], return_inverse=True)[1],  # pyright: ignore[reportArgumentType]
+        pools[kept],  # pyright: ignore[reportArgumentType]
         sizes[kept],
     )
 

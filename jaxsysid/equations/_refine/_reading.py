@@ -55,7 +55,6 @@ def read_record(
         form,
         is_complex,
         stencil=int(lengths[lengths > 1].min(initial=4)),
-        has_holes=is_traced(values) or bool(np.isnan(values).any()),
     )
 
 

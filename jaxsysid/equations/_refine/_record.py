@@ -3,12 +3,12 @@
 from typing import final
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
-from .._control import masked_median, nearest, ratio
+from ...core import namespace
+from .._angles import TURN
+from .._control import each, masked_median, nearest, ratio
 from .._form import Form
 
 # A stretch with no measurement is not crossed if it exceeds both of these.
@@ -38,7 +38,6 @@ class Record(eqx.Module):
     form: Form = eqx.field(static=True)
     is_complex: bool = eqx.field(static=True)
     stencil: int = eqx.field(static=True)
-    has_holes: bool = eqx.field(static=True)
 
 
 @final
@@ -58,57 +57,66 @@ class Links(eqx.Module):
     inputs: Inexact[Array, "*sample near input"]
 
 
+def mean_of(values: Float[Array, "sample state"]) -> Float[Array, " state"]:
+    """Each column's mean where it is not NaN, and 0 if it always is."""
+    xp = namespace(values)
+    return ratio(
+        xp.where(xp.isnan(values), 0, values).sum(axis=0),
+        (values == values).sum(axis=0),
+    )
+
+
 def spread_of(values: Float[Array, "sample state"]) -> Float[Array, " state"]:
     """Each state's standard deviation; if it is constant, its size; else 1."""
-    spread, size = jnp.nanstd(values, axis=0), jnp.abs(jnp.nanmean(values, axis=0))
-    return jnp.where(spread > 1e-12 * size, spread, jnp.where(size > 0, size, 1))
+    xp, mean = namespace(values), mean_of(values)
+    spread, size = xp.sqrt(mean_of((values - mean[None]) ** 2)), xp.abs(mean)
+    return xp.where(spread > 1e-12 * size, spread, xp.where(size > 0, size, 1))
 
 
-def wrapped(differences: Float[Array, "*sample state"], record: Record) -> Array:
+def wrapped(differences: Float[Array, "sample state"], record: Record) -> Array:
     """Differences of states, with whole turns taken from those of angles."""
     if not record.form.angles:
         return differences
-    angles = np.array(record.form.angles)
-    turns = jnp.round(differences[..., angles] / (2 * np.pi))
-    return differences.at[..., angles].add(-2 * np.pi * turns)
+    wraps = np.isin(np.arange(differences.shape[1]), record.form.angles)[None]
+    return differences - TURN * wraps * namespace(differences).round(differences / TURN)
 
 
 def time_scale(record: Record) -> Float[Array, ""]:
     """The samples, a power of 2, in which the fastest variable moves by about a radian."""
-    rows = np.arange(len(record.ts))
-    latest = jnp.maximum(nearest(~jnp.isnan(record.values))[0], 0)
+    xp, rows = namespace(record), np.arange(len(record.ts))
+    latest = xp.maximum(nearest(~xp.isnan(record.values))[0], 0)
     held, spread = (
-        jnp.take_along_axis(record.values, latest, 0),
+        xp.take_along_axis(record.values, latest, 0),
         spread_of(record.values),
     )
 
     def variogram(lag: Array) -> Array:
-        moves = wrapped(held[jnp.minimum(rows + lag, rows[-1])] - held, record)
-        moves = jnp.where((rows + lag <= record.last)[:, None], moves, np.nan)
-        return jnp.nanmean(moves**2, axis=0) / (2 * spread**2)
+        moves = wrapped(held[xp.minimum(rows + lag, rows[-1])] - held, record)
+        moves = xp.where((rows + lag <= record.last)[:, None], moves, np.nan)
+        return mean_of(moves**2) / (2 * spread**2)
 
     lags = 2 ** np.arange(int(rows[-1]).bit_length())
-    levels = jax.lax.map(variogram, lags)
+    levels = each(variogram, xp.asarray(lags))
     noise = levels[:1]
     moved = (levels - noise > 0.25 * (1 - noise)) | (noise > 0.6)
     longest = (record.last - record.first).max()
-    return jnp.where(moved.any(axis=1), lags, longest).min() * 1.0
+    return xp.where(moved.any(axis=1), lags, longest).min() * 1.0
 
 
 def find_links(
     record: Record, pace: Float[Array, ""]
 ) -> tuple[Links, Float[Array, ""]]:
     """The links, and the usual time between samples. `pace` is the `time_scale`."""
-    rows, ts = np.arange(len(record.ts)), record.ts
-    inside, steps = rows < record.last, jnp.roll(ts, -1) - ts
+    xp, rows, ts = namespace(record), np.arange(len(record.ts)), record.ts
+    inside, steps = rows < record.last, xp.roll(ts, -1) - ts
     usual = masked_median(steps, inside)
-    before, after = nearest(~jnp.isnan(record.values).all(axis=1))
-    after = jnp.roll(after, -1)
+    before, after = nearest(~xp.isnan(record.values).all(axis=1))
+    after = xp.roll(after, -1)
     inside &= (before >= record.first) & (after <= record.last)
-    spans = ts[jnp.minimum(after, rows[-1])] - ts[before]
+    spans = ts[xp.minimum(after, rows[-1])] - ts[before]
     spacing = masked_median(spans, inside & (before == rows))
     joined = inside & (
-        spans <= jnp.maximum(_WIDEST_GAP * spacing, _LONGEST_GAP * pace * usual)
+        spans <= xp.maximum(_WIDEST_GAP * spacing, _LONGEST_GAP * pace * usual)
     )
     if record.form.discrete:
         near = rows[:, None] + np.array(record.form.input_shifts)[None]
@@ -116,15 +124,15 @@ def find_links(
         if record.inputs.size:
             joined &= near.min(axis=1) >= record.first
     else:
-        start = jnp.clip(
+        start = xp.clip(
             rows + 1 - record.stencil // 2,
             record.first,
             record.last + 1 - record.stencil,
         )
         near = start[:, None] + np.arange(record.stencil)[None]
-    near = jnp.clip(near, 0, rows[-1])
-    joined &= ~jnp.isnan(record.inputs[near]).any(axis=(1, 2))
-    inputs = jnp.nan_to_num(record.inputs[near])
+    near = xp.clip(near, 0, rows[-1])
+    joined &= ~xp.isnan(record.inputs[near]).any(axis=(1, 2))
+    inputs = xp.nan_to_num(record.inputs[near])
     return Links(
-        joined, record.clock, jnp.where(joined, steps, 0), ts[near], inputs
+        joined, record.clock, xp.where(joined, steps, 0), ts[near], inputs
     ), usual

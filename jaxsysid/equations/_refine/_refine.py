@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, final, overload
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
 
@@ -22,6 +21,7 @@ from ...core import (
     require_memory,
 )
 from ...systems._arguments import read_system
+from .._assessment import Assessment
 from .._model import Model
 from ._ladder import Options, Outcome, climb
 from ._methods import Gradient, Marquardt, Method
@@ -160,10 +160,11 @@ def refine(  # pyright: ignore[reportInconsistentOverload]
         model, records, x0, [angles] if isinstance(angles, str | int) else angles
     )
     family = find_family(model, parameters)
-    assess = report or isinstance(model, Model)
+    fitted = model.assessment if isinstance(model, Model) else None
+    assess = report or fitted is not None
     needed = 1 if optimiser is not None else family.free.sum()
     _require_feasible(family, record, needed, squared=assess or optimiser is None)
-    outcome = climb(family, record, method, options, assess)
+    outcome = climb(family, record, method, options, assess=assess)
     status, usable = _read_status(records, outcome, needed, report)
     # Only a warning, a report or a model's status can qualify a doubtful result.
     usable = status.ok if is_traced(status) and not assess else usable
@@ -171,8 +172,9 @@ def refine(  # pyright: ignore[reportInconsistentOverload]
     if not assess:
         return system
     errors = family.errors(outcome.covariance)  # pyright: ignore[reportArgumentType]
-    if isinstance(model, Model):
-        system = _assessed(system, model, errors.coefficients, outcome, status)
+    if fitted is not None:
+        fitted = _reassess(fitted, errors.coefficients, outcome, status)
+        system = dataclasses.replace(system, assessment=fitted)
     if not report:
         return system
     states, half = outcome.states, outcome.states.shape[1] // 2
@@ -235,22 +237,12 @@ def _read_status(
     return status, failed.ok
 
 
-def _assessed(
-    found: Model, given: Model, errors: Array | None, outcome: Outcome, status: Status
-) -> Model:
-    """`found`, with the statistics of `given` brought up to date."""
-    fitted = given.assessment
-    if fitted is None:
-        if not is_traced(status):
-            return found
-        coefficients = jax.numpy.where(status.ok, found.coefficients, np.nan)
-        return dataclasses.replace(found, coefficients=coefficients)
-    xp = namespace(fitted, outcome)
-    errors = xp.zeros(found.coefficients.shape) if errors is None else errors
-    fitted = dataclasses.replace(
+def _reassess(fitted: Assessment, errors: Array | None, outcome: Outcome, status: Status) -> Assessment:
+    """A model's statistics, brought up to date. Those of its choice of terms stand."""
+    xp, earlier = namespace(fitted, outcome), fitted.standard_errors
+    return dataclasses.replace(
         fitted,
-        standard_errors=xp.where(outcome.worse, fitted.standard_errors, errors),
-        adequate=fitted.adequate | (outcome.white & status.ok),
+        standard_errors=earlier if errors is None else xp.where(outcome.worse, earlier, errors),
+        adequate=(fitted.adequate | outcome.adequate) & (status.ok | outcome.worse),
         status=status,
     )
-    return dataclasses.replace(found, assessment=fitted)

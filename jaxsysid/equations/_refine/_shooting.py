@@ -8,11 +8,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
+from ...core import is_traced, namespace
 from ...systems._problem import interpolate
+from .._control import settle
 from ._parameters import Family
-from ._record import Links, Record, spread_of, wrapped
+from ._record import Links, Record, find_links, spread_of, time_scale, wrapped
 
 _TOLERANCE = 1e-9  # of a step, in units of each state's spread
 _SHORTEST_STEP = 1e-4  # of a link
@@ -57,22 +59,44 @@ class Shots(NamedTuple):
 
 @final
 class Problem(eqx.Module):
-    """A family of systems and a record, with the spread of each state as its unit."""
+    """A family of systems and a record, with the spread of each state as its unit.
+
+    Attributes:
+        conditions: The measurements, less those that only set where a run starts.
+        usual_step: The median time between samples.
+    """
 
     family: Family
     record: Record
     links: Links
     scale: Float[Array, " state"]
+    conditions: Int[Array, ""]
+    usual_step: Float[Array, ""]
 
     def errors(
         self, states: Float[Array, "sample state"]
     ) -> Float[Array, "sample state"]:
         """The states less their measurements, and 0 where there are none."""
         values = self.record.values / self.scale[None]
-        return jnp.where(jnp.isnan(values), 0, states - values)
+        return namespace(values, states).where(values == values, states - values, 0)
 
 
-def evaluate(system: Any, record: Record, link: Links, share: Any, x: Array) -> Array:
+def pose(family: Family, record: Record) -> tuple[Problem, Point, Float[Array, ""]]:
+    """The problem, the point to start from, and the record's `time_scale`."""
+    xp, pace = namespace(family, record), time_scale(record)
+    links, usual_step = find_links(record, pace)
+    states, missing = record.values, xp.isnan(record.values)
+    if is_traced(missing) or missing.any():
+        states = settle(_guess_states(family, record, links, pace))
+    scale = spread_of(xp.where(missing.all(axis=0)[None], states, record.values))
+    reached = xp.roll(links.joined, 1)
+    conditions = (~missing & (links.joined | reached)[:, None]).sum()
+    conditions -= len(scale) * (links.joined & ~reached).sum()
+    problem = Problem(family, record, links, scale, conditions, usual_step)
+    return problem, Point(xp.zeros(len(family.slots)), states / scale[None]), pace
+
+
+def _evaluate(system: Any, record: Record, link: Links, share: Any, x: Array) -> Array:
     """The system's answer at the real state `x`, this `share` of the way along a link."""
     t, u = link.start + share * link.step, None
     if record.form.discrete:
@@ -101,7 +125,7 @@ def shoot(problem: Problem, point: Point) -> Shots:
         """The change of state, beside its derivatives."""
 
         def answer(share: Any, state: Array, changes: Array) -> tuple[Array, Array]:
-            value = evaluate(
+            value = _evaluate(
                 problem.family(changes), record, link, share, state * scale
             )
             return (value / scale,) * 2
@@ -134,11 +158,10 @@ def shoot(problem: Problem, point: Point) -> Shots:
     return Shots(jnp.where(problem.links.joined[:, None], defects, 0), ends[..., 1:])
 
 
-def guess_states(family: Family, record: Record, links: Links, pace: Array) -> Array:
+@jax.jit
+def _guess_states(family: Family, record: Record, links: Links, pace: Array) -> Array:
     """Fill the holes from a run of the given system that every measurement corrects."""
     values = record.values
-    if not record.has_holes:
-        return values
     hidden, spread = jnp.isnan(values).all(axis=0), spread_of(values)
     low, high = (
         jnp.nanmin(values, axis=0) - spread,
@@ -180,10 +203,10 @@ def _advance(
 ) -> Array:
     """The next state, to the accuracy that a guess needs."""
     if record.form.discrete:
-        return evaluate(system, record, link, 0, state)
+        return _evaluate(system, record, link, 0, state)
 
     def rates(share: Any, change: Array) -> Array:
-        return evaluate(system, record, link, share, state + change)
+        return _evaluate(system, record, link, share, state + change)
 
     def norm(errors: Array) -> Array:
         return 1e-5 * _largest(errors / units)
