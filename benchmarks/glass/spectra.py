@@ -1,7 +1,7 @@
 """Figs. 4 and S5 to S7: the Koopman spectra of the three regimes.
 
-The library has 4NM terms. `--harmonics 1,3,5` lists the M for Fig. S5, and the
-other figures use the last. `--detail 0` finds the spectra and draws nothing; with it,
+The library has 4NM terms. `--harmonics 1,3,5` lists the M for Fig. S5, and the other
+figures use the last. `--detail 0` leaves out the pseudospectra and Fig. S6.
 `--regimes 2` runs one regime alone, so that the peak memory is its own.
 """
 
@@ -81,11 +81,9 @@ def analyse(
 
 
 def draw_exponents(ax: Any, result: Result) -> None:
-    for mask, colour in (~result["trusted"], "black"), (result["trusted"], "white"):
+    for mask, colour in (~result["trusted"], "black"), (result["trusted"], "orange"):
         points = result["exponents"][mask]
-        ax.scatter(
-            points.real, points.imag, 5, colour, edgecolors="black", linewidths=0.3
-        )
+        ax.scatter(points.real, points.imag, 5, colour, linewidths=0)
     ax.set(xlim=REAL[[0, -1]], ylim=IMAG[[0, -1]])
 
 
@@ -96,10 +94,13 @@ def figure_4(results: list[Result]) -> Any:
     for regime, result, (top, middle, bottom) in zip(
         REGIMES, results, axes.T, strict=True
     ):
-        levels = np.arange(-10, -2.9, 0.5)
-        shading = top.contourf(
-            REAL, IMAG, np.log10(result["least"]), levels, cmap="Blues_r", extend="both"
-        )
+        if "least" in result:
+            least, levels = np.log10(result["least"]), np.arange(-10, -5.9, 0.25)
+            shading = top.contourf(
+                REAL, IMAG, least, levels, cmap="Blues_r", extend="both"
+            )
+            if regime == REGIMES[-1]:
+                figure.colorbar(shading, ax=axes[0], label="log₁₀ least residual")
         draw_exponents(top, result)
         top.set(title=str(regime), xlabel="Re μ")
         trusted = result["trusted"]
@@ -113,7 +114,6 @@ def figure_4(results: list[Result]) -> Any:
             bottom.loglog(result["ts"][1:], rebuilt[1:], "k--", lw=0.6)
         middle.set(xlim=REAL[[0, -1]], xlabel="Re μ")
         bottom.set(xlabel="time t", ylim=(1e-3, 1.5))
-    figure.colorbar(shading, ax=axes[0], label="log₁₀ least residual")
     for ax, name in zip(
         axes[:, 0], ["Im μ", "amplitude", "r, and from the modes (dashed)"], strict=True
     ):
@@ -200,14 +200,15 @@ def main() -> None:
         ]
         for m in harmonics
     }
-    if args.detail and tuple(regimes) == REGIMES:
+    if tuple(regimes) == REGIMES:
         results = ladder[harmonics[-1]]
         figures = {
             "spectra": figure_4(results),
             "convergence": figure_s5(ladder, args.size),
-            "eigenfunctions": figure_s6(results),
             "rates": figure_s7(results[-1]),
         }
+        if args.detail:
+            figures["eigenfunctions"] = figure_s6(results)
         for name, figure in figures.items():
             figure.savefig(args.folder / f"glass_{name}.png", dpi=90)
 

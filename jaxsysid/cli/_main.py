@@ -11,7 +11,7 @@ from ..core import Trajectory
 from ..equations import identify, identify_map
 from ..features import Fourier, Library, Polynomial
 from ..io import read
-from ..koopman import edmd
+from ..koopman import edmd, relaxation
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,6 +56,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("--plot", metavar="FILE", help="save a figure of the spectrum")
     command.set_defaults(run=_spectrum)
+    command = commands.add_parser(
+        "relaxation", parents=[shared], help="tell exponential from algebraic decay"
+    )
+    command.set_defaults(run=_relaxation)
     return parser
 
 
@@ -76,14 +80,22 @@ def _library(arguments: argparse.Namespace, degree: int) -> Library:
     return library + Fourier(arguments.harmonics) if arguments.harmonics else library
 
 
+def _library_or_state(arguments: argparse.Namespace) -> Library | None:
+    lifted = arguments.degree is not None or arguments.harmonics
+    return _library(arguments, degree=0) if lifted else None
+
+
 def _identify(run: Trajectory, arguments: argparse.Namespace) -> None:
     find = identify_map if arguments.map else identify
     print(find(run, library=_library(arguments, degree=3)))
 
 
+def _relaxation(run: Trajectory, arguments: argparse.Namespace) -> None:
+    print(relaxation(run, library=_library_or_state(arguments)))
+
+
 def _spectrum(run: Trajectory, arguments: argparse.Namespace) -> None:
-    lifted = arguments.degree is not None or arguments.harmonics
-    library = _library(arguments, degree=0) if lifted else None
+    library = _library_or_state(arguments)
     spectrum = edmd(run, library=library, delays=arguments.delays, tol=arguments.tol)
     print(spectrum)
     if arguments.plot:

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
-import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Num, Real
 
 from ._tracing import namespace
@@ -40,10 +40,7 @@ class Trajectory(eqx.Module):
         ok: ArrayLike = True,
         t_end: ArrayLike | None = None,
     ) -> None:
-        self.ts, self.xs = (
-            value if eqx.is_array(value) else namespace(value).asarray(value)
-            for value in (ts, xs)
-        )  # pyright: ignore[reportAttributeAccessIssue]
+        self.ts, self.xs, self.ok = _as_array(ts), _as_array(xs), _as_array(ok)
         axes = self.ts.ndim
         if not self.ts.size or not axes or self.xs.shape[:axes] != self.ts.shape:
             raise ValueError(
@@ -57,5 +54,8 @@ class Trajectory(eqx.Module):
             raise ValueError(
                 f"`names` has {len(self.names)} entries but a state has {size} values."
             )
-        self.ok = ok if eqx.is_array(ok) else np.asarray(ok)  # pyright: ignore[reportAttributeAccessIssue]
-        self.t_end = self.ts[..., -1] if t_end is None else t_end  # pyright: ignore[reportAttributeAccessIssue]
+        self.t_end = self.ts[..., -1] if t_end is None else _as_array(t_end)
+
+
+def _as_array(value: Any) -> Any:
+    return value if eqx.is_array(value) else namespace(value).asarray(value)

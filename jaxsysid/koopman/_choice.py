@@ -12,8 +12,12 @@ def choose(flag: Bool[Array, ""], first: Solved, second: Solved) -> Solved:
     """`first` if `flag`, else `second`; if it is traced, padded to the larger."""
     if not is_traced(flag):
         return first if flag else second
-    arrays = jax.tree.map(lambda a, b: _select(flag, a, b), first[:3], second[:3])
-    return Solved(*arrays, _Either(flag, first.expansion, second.expansion))
+    modes, pencil, delays = jax.tree.map(
+        lambda a, b: _select(flag, a, b), first[:3], second[:3]
+    )
+    return Solved(
+        modes, pencil, delays, _Either(flag, first.expansion, second.expansion)
+    )
 
 
 class _Either(Expansion):
@@ -44,10 +48,14 @@ class _Either(Expansion):
 
 
 def _select(flag: Array, first: Array, second: Array) -> Array:
-    shape = [max(sizes) for sizes in zip(first.shape, second.shape, strict=True)]
+    shape = [
+        max(sizes) for sizes in zip(jnp.shape(first), jnp.shape(second), strict=True)
+    ]
 
     def padded(array: Array) -> Array:
-        widths = [(0, full - own) for full, own in zip(shape, array.shape, strict=True)]
+        widths = [
+            (0, full - own) for full, own in zip(shape, jnp.shape(array), strict=True)
+        ]
         return jnp.pad(array, widths) if widths else array
 
     return jnp.where(flag, padded(first), padded(second))

@@ -1,5 +1,6 @@
 """Compression in time: a finely sampled record has low rank over a short block."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -25,10 +26,15 @@ class TimeBlock(NamedTuple):
     basis: Inexact[np.ndarray, "row rank"]
 
 
-def compress(lifting: Lifting, cut: float) -> list[TimeBlock] | None:
-    """Blocks that each share a row with the next; None if little would be saved."""
+def compress(
+    lifting: Lifting, cut: float, require_room: Callable[[float], None]
+) -> list[TimeBlock] | None:
+    """Blocks that each share a row with the next; None if little would be saved.
+
+    `require_room` gets the rows to expect, as soon as three blocks give an estimate.
+    """
     rows, columns = lifting.shape
-    if lifting.traced or rows < BLOCK or columns < 256:
+    if rows < BLOCK or columns < 256:
         return None
     starts = range(0, rows - 1, BLOCK)
     finder = _RangeFinder(lifting, _MARGIN * cut)
@@ -36,6 +42,8 @@ def compress(lifting: Lifting, cut: float) -> list[TimeBlock] | None:
     bases = {start: finder.basis(start) for start in probes}
     if all(basis is None for basis in bases.values()):
         return None
+    ranks = [BLOCK if basis is None else basis.shape[1] for basis in bases.values()]
+    require_room(min(ranks) * len(starts))
     blocks = []
     for start in progress(starts, "Compressing"):
         basis = bases[start] if start in bases else finder.basis(start)

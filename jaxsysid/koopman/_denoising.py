@@ -13,39 +13,49 @@ import numpy as np
 from jaxtyping import Array, Bool, Inexact, Int
 
 from ..core import Records, is_traced, namespace
+from ._decomposition import Decomposition
 from ._estimate import Estimate, Verdict, estimate
 from ._expansion import Solved
-from ._galerkin import Subspace
 from ._observer import ObservedExpansion
 from ._pairs import Pairs
 from ._realisation import Realisation, realise
 from ._series import Series, arrange, grid_length, regrid, slots
 
 
+def mode_bound(max_rank: int | None) -> int:
+    """The most modes, and the most channels, that are fitted to whole trajectories."""
+    return min(max(max_rank or 0, 32), 128)
+
+
 def denoise(
     records: Records,
-    pairs: Pairs,
-    subspace: Subspace,
-    channels: Int[Array, ""],
-    most: Int[Array, ""],
-    bound: int,
-    cut: float,
+    base: Decomposition,
+    rank: Int[Array, ""],
+    delays: int | None,
+    max_rank: int | None,
     wanted: Bool[Array, ""],
 ) -> tuple[Solved, Verdict]:
-    """At most `most` modes of the leading `channels`, in at most `bound` columns.
+    """The modes of a record's leading `rank` directions, or of as many as fit.
 
     Under a transform the work is skipped, and the verdict is false, unless `wanted`.
     """
+    pairs, bound = base.pairs, mode_bound(max_rank)
+    subspace = base.leading(rank, bound)
+    xp = namespace(rank)
+    channels, most = xp.minimum(rank, bound), xp.asarray(max_rank or bound)
+    if delays is not None:
+        most = xp.minimum(most, channels * (delays + 1))
     width = min(len(subspace.lifted), _padded(channels, bound))
     lifted = namespace(subspace.lifted).asarray(subspace.lifted)[:width]
-    coordinates, floor = subspace.chart.leading(width), _floor(lifted, cut, pairs)
+    coordinates, floor = subspace.chart.leading(width), _floor(lifted, base.cut, pairs)
     series = arrange(records, coordinates, pairs.present, pairs.step, floor, channels)
     strides, length = _strides(records), grid_length(series)
 
     def run(series: Series, in_units: Array) -> Estimate:
         grid, first = _first_estimates(series, strides, most, length, bound)
         count = namespace(first.active).asarray(first.active).sum(axis=1).max()
-        return estimate(series, grid, first, strides, in_units, _padded(count, bound))
+        size = min(_padded(count, bound), max_rank or bound)
+        return estimate(series, grid, first, strides, in_units, size)
 
     arguments = series, lifted * subspace.units[None]
     if is_traced(wanted):

@@ -13,14 +13,13 @@ from ..core import Records, Status, as_count, is_traced, namespace, read_records
 from ..features import Basis, Library
 from ._choice import choose
 from ._decomposition import Decomposition
-from ._denoising import denoise
+from ._denoising import denoise, mode_bound
 from ._expansion import Modes, Solved
 from ._galerkin import DRIFT, galerkin
 from ._gaps import interpolate_missing, resample, with_states
 from ._noise import is_smooth
 from ._pairs import complete_rows, is_even, typical_step
 from ._spectrum import Spectrum
-from ._sweep import round_up
 
 _MOST_IMPUTATIONS = 20
 
@@ -92,11 +91,6 @@ class _Settings:
     tol: float | None
     max_rank: int | None
 
-    @property
-    def bound(self) -> int:
-        """The most modes that are fitted to whole trajectories."""
-        return min(round_up(max(self.max_rank or 0, 32)), 128)
-
 
 def _bind(library: Library | None, records: Records) -> Basis | None:
     if library is None:
@@ -130,7 +124,7 @@ def _fit(records: Records, settings: _Settings) -> Spectrum:
     status.throw()
 
     def one_step() -> Solved:
-        rank, noise = direct.rank, np.zeros(())
+        rank, noise = direct.rank, 0.0
         if tol is None and basis is None and not delays:
             rank, noise = direct.diagnosis[:2]
         return galerkin(direct.leading(rank, settings.max_rank), direct.pairs, noise)
@@ -152,21 +146,9 @@ def _fit_whole_trials(
     wanted = _is_worth_denoising(records, base, settings, uneven)
     if not is_traced(wanted) and not wanted:
         return None, False
-    xp = namespace(base.diagnosis)
     rank = base.diagnosis.rank if settings.basis is None else base.rank
-    channels = xp.minimum(rank, settings.bound)
-    most = xp.asarray(settings.max_rank or settings.bound)
-    if settings.delays is not None:
-        most = xp.minimum(most, channels * (settings.delays + 1))
     solved, verdict = denoise(
-        records,
-        base.pairs,
-        base.whole,
-        channels,
-        most,
-        settings.bound,
-        base.cut,
-        wanted,
+        records, base, rank, settings.delays, settings.max_rank, wanted
     )
     # A library or given delays name the space to work in; only noise overrules that.
     free_choice = settings.basis is None and settings.delays is None
@@ -190,7 +172,7 @@ def _is_worth_denoising(
         wanted &= typical_step(records)[1].all() & ~missing
     found = base.diagnosis
     if settings.basis is None:
-        wanted &= found.rank <= settings.bound
+        wanted &= found.rank <= mode_bound(settings.max_rank)
     strays = found.misfit * base.pairs.horizon > DRIFT / 3
     return wanted & ((strays & ~found.exact) | uneven)
 
@@ -214,7 +196,7 @@ def _fit_imputed(records: Records, settings: _Settings) -> Spectrum:
             or not missing[:, ~unseen].any()
         ):
             break
-        model = np.asarray(spectrum.reconstruct(_state, grid))[sampled]
+        model = np.asarray(spectrum.reconstruct(jnp.ravel, grid))[sampled]
         moved, left = (
             np.linalg.norm((model - xs)[rows]) for rows in (missing, ~missing)
         )
@@ -223,10 +205,6 @@ def _fit_imputed(records: Records, settings: _Settings) -> Spectrum:
         xs = np.where(missing, model, xs)
         spectrum = _fit(with_states(records, xs), settings)
     return spectrum
-
-
-def _state(x: Array) -> Array:
-    return x
 
 
 def _assemble(
@@ -239,7 +217,7 @@ def _assemble(
     return Spectrum(
         *arrays,
         rank=rank,
-        delays=solved.delays,
+        delays=namespace(solved.delays).asarray(solved.delays),
         step=direct.pairs.step,
         origins=direct.pairs.times[0],
         status=status,

@@ -96,7 +96,7 @@ def estimate(
         verdict.free, errors * abs(eigenvalues), wander / jnp.sqrt(readable.sum())
     )
     # A misfit that is not noise could pass for any mode that is not well above it.
-    strong = white | clean | (best.worth > 10 * series.known.sum() * series.count)
+    strong = white | clean | (best.worth > 10 * series.known.sum() * series.in_use)
     trusted = verdict.free & active & resolved & strong
     amplitudes = jnp.where(verdict.free, amplitudes, read[:, 0])
     modes = Modes(eigenvalues, residuals, errors, trusted, active, amplitudes, gains)
@@ -119,7 +119,7 @@ def _judge(
     close = (_explained(series, best) > 0.8) & ~memoryless
     free = active.any() & (white | clean | close)
     # Delays that do not close the model help only where one variable is all there is.
-    closed = ~first.saturated[0] | (series.count == 1)
+    closed = ~first.saturated[0] | (series.in_use == 1)
     driven = first.active[0].any() & closed & ~memoryless & (not series.inputs.shape[2])
     return Verdict(free, free | driven, free & white & ~clean)
 
@@ -155,7 +155,7 @@ def _one_step(grid: Series) -> tuple[Float[Array, " channel"], Bool[Array, ""]]:
     added, left = jnp.sum(abs(factor.reshape(2, width, width)) ** 2, axis=1)
     statistic = usable.sum() * jnp.sum(jnp.log1p(added / left))  # χ² of count² if so
     variance = (added + left) / jnp.maximum(usable.sum(), 1) + grid.floor**2
-    return jnp.sqrt(variance), statistic < grid.count**2 + 5 * grid.count + 4
+    return jnp.sqrt(variance), statistic < grid.in_use**2 + 5 * grid.in_use + 4
 
 
 def _explained(series: Series, best: Fit) -> Float[Array, ""]:

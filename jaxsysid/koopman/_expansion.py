@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
 from ._chart import Chart
 from ._lifting import TILE, Lifting
@@ -152,5 +152,5 @@ class Solved(NamedTuple):
 
     modes: Modes
     pencil: Pencil
-    delays: Int[Array, ""]
+    delays: Int[ArrayLike, ""]
     expansion: Expansion

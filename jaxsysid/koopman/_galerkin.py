@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
 from ..core import is_traced, namespace, safe_norm, triangularise
 from ._chart import Chart, NarrowChart, WideChart
@@ -103,18 +103,26 @@ def truncate(
     if not is_traced(rank):
         bound = min(bound, int(rank) if rank > 64 else round_up(max(int(rank), 8)))
     size = min(bound, len(factored.svd.values))
-    weights, values, *rest = _truncate(factored, rank, size)
+    weights, values, pencil, driven, lifted, escaped = _truncate(factored, rank, size)
     if core.snapshots is None:
         undelayed = np.arange(core.width) % (lifting.delays + 1) == 0
         units = (1 / lifting.scale).repeat(lifting.delays + 1) * undelayed
-        return Subspace(NarrowChart(lifting, weights), *rest, units)
+        return Subspace(
+            NarrowChart(lifting, weights), pencil, driven, lifted, escaped, units
+        )
+    units = namespace(lifting.scale).ones(core.width)
     coordinates = core.snapshots_times(weights, lifting.shape[0])
     left = coordinates
     if pairs.inputs.shape[1]:
-        left = left - pairs.inputs @ rest[1][0]
+        left = left - pairs.inputs @ driven[0]
     left = namespace(left, pairs.paired).where(pairs.paired[:, None], left, 0)
     return Subspace(
-        WideChart(lifting, coordinates, left, values), *rest, np.ones(core.width)
+        WideChart(lifting, coordinates, left, values),
+        pencil,
+        driven,
+        lifted,
+        escaped,
+        units,
     )
 
 
@@ -135,7 +143,7 @@ def _truncate(factored: Factored, rank: Array, size: int) -> tuple[Any, ...]:
     return weights, values, pencil, factored.driven @ weights[None], lifted, escaped
 
 
-def galerkin(subspace: Subspace, pairs: Pairs, noise: Float[Array, ""]) -> Solved:
+def galerkin(subspace: Subspace, pairs: Pairs, noise: Float[ArrayLike, ""]) -> Solved:
     """The eigenpairs on a subspace, given the norm of the noise in a column of Ψ."""
     lifting = subspace.chart.lifting
     record = _Record(
@@ -145,9 +153,11 @@ def galerkin(subspace: Subspace, pairs: Pairs, noise: Float[Array, ""]) -> Solve
         pairs.horizon,
         lifting.shape[1],
     )
-    modes, vectors, driven = _modes(*subspace[1:], record, noise)
+    modes, vectors, driven = _modes(
+        *subspace[1:], record, namespace(noise).asarray(noise)
+    )
     expansion = GalerkinExpansion(subspace.chart, pairs, vectors, driven)
-    return Solved(modes, subspace.pencil, np.array(lifting.delays), expansion)
+    return Solved(modes, subspace.pencil, lifting.delays, expansion)
 
 
 class _Record(NamedTuple):

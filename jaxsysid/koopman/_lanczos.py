@@ -43,14 +43,14 @@ def schur_form(
     start = generator.standard_normal((len(matrix), 2)) @ [1, 1j]
     # Equal blocks let the solves loop. The padding is uncoupled, and starts at zero.
     extra = -len(matrix) % (_PARTS * _LEAF)
-    form = SchurForm(
+    form = (
         np.pad(triangle, (0, extra))
         + np.diag(np.arange(len(matrix) + extra) >= len(matrix)) * np.pi * 1e3j,
         np.pad(basis.conj().T @ injection, ((0, extra), (0, 0))),
         np.pad(leak @ basis, (0, extra)),
         np.pad(start, (0, extra)),
     )
-    return jax.device_put(form)
+    return SchurForm(*jax.device_put(form))
 
 
 def _complex_schur(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -128,7 +128,7 @@ class Lifting:
         if len(self.parts) == 1:
             xp = namespace(self.parts, rows)
             snapshots = (rows[:, None] + np.arange(lags)[None]).ravel()
-            xs = xp.take(xp.asarray(self.parts[0]), snapshots, axis=0, mode="clip")
+            xs: Any = xp.take(xp.asarray(self.parts[0]), snapshots, axis=0, mode="clip")
         else:
             xs = np.concatenate([self.states(row, lags) for row in np.asarray(rows)])
         block = self.of(xs).block(0, len(xs))

@@ -78,19 +78,17 @@ def spectral_measure(
     lags = max(min(longest - 1, sum(records.lengths) // 4), 1)
     if frequencies is None:
         frequencies = np.linspace(-np.pi, np.pi, 2 * min(lags, 1024) + 1) / step
-    frequencies = as_inexact(frequencies, "frequencies").ravel()
+    points = as_inexact(frequencies, "frequencies").ravel()
     reach = 0 if resolution is None else 2 * np.pi / (resolution * step)
     density, reach, mean = _smooth(
         values[rows],
         known[rows] & (rows >= 0)[..., None],
-        frequencies * step,
+        points * step,
         reach,
         lags,
     )
     density = jnp.where(status.ok, density * step, jnp.nan)
-    return SpectralMeasure(
-        frequencies, density, 2 * np.pi / (reach * step), mean, status
-    )
+    return SpectralMeasure(points, density, 2 * np.pi / (reach * step), mean, status)
 
 
 @functools.partial(jax.jit, static_argnums=4)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import Records, namespace
 from ._pencil import Pencil
@@ -32,7 +32,7 @@ def diagnose(
     pencil: Pencil,
     values: Float[Array, " _"],
     pairs: Int[Array, ""],
-    columns: int,
+    columns: Int[ArrayLike, ""],
     cut: float,
 ) -> Diagnosis:
     """From the pencil at the numerical rank, and the singular values."""

@@ -93,7 +93,7 @@ def shortest_filter(
             & (4 * counts[index] * stride <= span)
         )
 
-    count = counts[jax.lax.while_loop(longer, lambda index: index + 1, 0)]
+    count = counts[jax.lax.while_loop(longer, lambda index: index + 1, jnp.array(0))]
     return Filter(
         observer.weights(lags * stride, lags < count), stride, (count - 1) * stride
     )

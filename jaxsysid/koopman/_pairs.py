@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
+from jaxtyping import Array, Bool, Float, Inexact, Int
 
 from ..core import Records, is_traced, namespace
 from ._lifting import TILE, whole_windows
@@ -49,7 +49,7 @@ def typical_step(records: Records) -> tuple[Float[Array, ""], Bool[Array, " pair
     return xp.sum(steps * regular) / xp.maximum(xp.sum(regular), 1), regular
 
 
-def is_even(records: Records) -> Bool[ArrayLike, ""]:
+def is_even(records: Records) -> Bool[Array, ""]:
     """Whether the samples lie on one grid, and every trial has many a step apart."""
     step, regular = typical_step(records)
     xp, multiples = namespace(step), records.steps / step
@@ -66,7 +66,7 @@ def find_pairs(records: Records, delays: int = 0, any_step: bool = False) -> Pai
     known = complete_rows(records)
     xp = namespace(known, regular, records.inputs)
     within = np.append(np.diff(records.trial) == 0, False)
-    linked = within & regular[np.cumsum(within) - 1]
+    linked = regular[np.cumsum(within) - 1] & within
     linked = linked & known & xp.roll(known, -1)
     present = whole_windows(linked, delays - 1) if delays else known
     missing = xp.isnan(records.inputs)
@@ -103,7 +103,7 @@ def flat_parts(records: Records) -> tuple[Any, ...]:
     return tuple(part.reshape(-1, part.shape[2]) for part in records.parts)
 
 
-def complete_rows(records: Records) -> Bool[ArrayLike, " row"]:
+def complete_rows(records: Records) -> Bool[Array, " row"]:
     if is_traced(records.parts):
         return ~namespace(records.xs).isnan(records.xs).any(axis=1)
     rows = max(1, TILE // len(records.names))
@@ -115,4 +115,5 @@ def complete_rows(records: Records) -> Bool[ArrayLike, " row"]:
         )
         for start in range(0, len(trial), rows)
     )
-    return ~np.concatenate([np.isnan(piece).any(axis=1) for piece in pieces])
+    missing: Any = np.concatenate([np.isnan(piece).any(axis=1) for piece in pieces])
+    return ~missing

@@ -1,14 +1,14 @@
 """The exponents that fit whole trials best, by variable projection (Golub and Pereyra).
 
-Under white measurement noise of unknown size in each channel, this is the maximum of
-the likelihood. Modes that do not pay for their parameters are dropped.
+Under white measurement noise of unknown covariance, this is the maximum of the
+likelihood. Modes that do not pay for their parameters are dropped.
 """
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from ._evolution import accumulate, evolve
@@ -96,24 +96,28 @@ def fit(
     )
     samples = series.known.sum()
     spare = jnp.maximum(
-        samples - (trials * sources + 1 / series.count) * active.sum(), 1
+        samples - (trials * sources + 1 / series.in_use) * active.sum(), 1
     )
-    squares = jnp.sum((residual * residual.conj()).real, axis=(0, 1))
-    squares += samples * series.floor**2
-    variance = squares / spare
-    scaled = weights.conj() / variance[None, None]
+    # The whole covariance is fitted, so no mixing of channels changes the result.
+    squares = jnp.einsum("tnc,tnd->cd", residual.conj(), residual)
+    sizes = jnp.diag(squares).real + samples * series.floor**2
+    factor = jnp.linalg.cholesky(
+        squares + jnp.diag(samples * series.floor**2 + 1e-12 * sizes)
+    )
+    precision = spare * cho_solve((factor, True), jnp.eye(len(sizes), dtype=complex))
+    scaled = weights.conj() @ precision.T
     curvature = jnp.sum(overlap * (scaled @ weights.transpose(0, 2, 1)), axis=0)
     curvature = curvature.reshape(sources, modes, sources, modes).sum(axis=(0, 2))
     by_mode = (trials * sources, modes)
     return Fit(
-        samples * jnp.sum(jnp.log(squares), where=series.channels),
+        2 * samples * jnp.sum(jnp.log(jnp.diag(factor).real), where=series.channels),
         jnp.sum(scaled * pull, axis=2).reshape(by_mode).sum(axis=0),
         curvature + jnp.diag(~active),
         (jnp.sum(scaled * weights, axis=2).real / spread).reshape(by_mode).sum(axis=0),
         weights.reshape(trials, sources, modes, -1),
         1 / spread.reshape(trials, sources, modes),
         residual,
-        variance,
+        sizes / spare,
     )
 
 
@@ -148,7 +152,7 @@ def search(
     """Refine each candidate, then drop the best one's weakest modes while that pays."""
     series, rates = jax.lax.stop_gradient((series, rates))
     trials = series.known.any(axis=1).sum()
-    free = series.count * trials * (1 + series.inputs.shape[2])
+    free = series.in_use * trials * (1 + series.inputs.shape[2])
     # What a mode gains from pure noise, with its rate chosen freely, stays below this.
     price = free + 3 * jnp.sqrt(2 * free) + 2 * jnp.log(series.known.sum())
 
@@ -204,7 +208,7 @@ def _descend(series: Series, rates: Array, active: Array) -> tuple[Array, Array,
     size = len(rates)
     none = (
         rates,
-        jnp.inf,
+        jnp.array(jnp.inf),
         jnp.zeros_like(rates),
         jnp.eye(size, dtype=complex),
         jnp.zeros(size),

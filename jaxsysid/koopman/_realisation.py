@@ -36,7 +36,7 @@ def realise(
 ) -> Realisation:
     """At most `most` modes, from means over `stride` steps, padded to `bound` modes."""
     trials, length, width = grid.values.shape
-    count, controls = grid.count, grid.inputs.shape[2]
+    count, controls = grid.in_use, grid.inputs.shape[2]
     spacing = -(-trials * length // _MOST_ROWS)
     rows = jnp.arange(0, trials * length, spacing)
     room = run_lengths(grid.known).ravel()[rows] // stride

@@ -4,6 +4,7 @@ Every step is an orthogonal transform. Ψ*Ψ is never formed: it cannot resolve 
 values or residuals near 1e-8.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,14 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Inexact
 
-from ..core import namespace, progress, require_memory, triangularise
+from ..core import is_traced, namespace, progress, require_memory, triangularise
 from ._compression import BLOCK, TimeBlock, compress
 from ._lifting import TILE, Chunk, Lifting
 from ._sweep import round_up, sweep, window
 
 # Up to this many columns are kept as they are, however few the rows.
 _NARROW = 128
-_PANEL = 2**26
+# Numbers in a panel. Each QR redoes the triangle, so a wide panel wastes less.
+_PANEL = 3 * 2**26
 
 
 class Core(NamedTuple):
@@ -62,17 +64,20 @@ def reduce(
 ) -> Core:
     """Stream the rows marked in `pairs`, each with the row after it, into a `Core`."""
     rows, columns = lifting.shape
-    _require_room(lifting, min(columns, rows // BLOCK))
-    blocks = compress(lifting, cut)
+    blocks = None
+    if not (lifting.traced or is_traced(pairs, inputs, cut)):
+        blocks = compress(lifting, cut, functools.partial(_require_room, lifting))
     if blocks is not None:
         rows = sum(block.basis.shape[1] for block in blocks)
-    _require_room(lifting, min(rows, columns))
+    _require_room(lifting, rows)
     if columns > max(rows, _NARROW):
         return _reduce_wide(lifting, pairs, inputs, blocks)
     width = 2 * columns + inputs.shape[1]
     table: Any = np.zeros((width, width), np.result_type(lifting.dtype, inputs.dtype))
     if blocks is None:
         size = lifting.block_rows(least=2 * width)
+        if size >= max(rows - 1, width):
+            table = table[:0]  # one block makes its own triangle
 
         def step(table: Array, start: Any) -> tuple[Array, None]:
             paired = window(pairs, start, size), window(inputs, start, size)
@@ -85,9 +90,9 @@ def reduce(
     return Core(table, columns, columns)
 
 
-def _require_room(lifting: Lifting, size: int) -> None:
+def _require_room(lifting: Lifting, compressed_rows: float) -> None:
     rows, columns = lifting.shape
-    numbers = 30 * size**2
+    numbers = 24 * min(compressed_rows, columns) ** 2
     if lifting.traced and columns > rows:
         numbers += 3 * rows * columns
     require_memory(

@@ -20,7 +20,7 @@ class Series(NamedTuple):
     Attributes:
         times: In steps since the trial's first known sample.
         floor: For each channel, the noise below which it counts as clean.
-        count: How many channels are in use; the rest are padding.
+        in_use: How many channels count; the rest are padding.
     """
 
     values: Inexact[Array, "trial time channel"]
@@ -28,11 +28,11 @@ class Series(NamedTuple):
     times: Float[Array, "trial time"]
     inputs: Inexact[Array, "trial time input"]
     floor: Float[Array, " channel"]
-    count: Int[Array, ""]
+    in_use: Int[Array, ""]
 
     @property
     def channels(self) -> Bool[Array, " channel"]:
-        return jnp.arange(len(self.floor)) < self.count
+        return jnp.arange(len(self.floor)) < self.in_use
 
 
 def slots(records: Records) -> Int[np.ndarray, "trial time"]:
@@ -99,7 +99,8 @@ def regrid(series: Series, length: int) -> Series:
         held = inputs[jnp.minimum(known.argmax() + jnp.arange(length), len(known) - 1)]
         return between * bridged[:, None], bridged, grid * bridged, held
 
-    return Series(*jax.vmap(one)(*series[:4]), series.floor, series.count)
+    values, known, times, inputs = jax.vmap(one)(*series[:4])
+    return series._replace(values=values, known=known, times=times, inputs=inputs)
 
 
 def run_lengths(known: Bool[Array, "trial time"]) -> Int[Array, "trial time"]:

@@ -61,7 +61,7 @@ class Spectrum(eqx.Module):
     @property
     def modes(self) -> Complex[Array, "state mode"]:
         """Each mode's shape in the state, by least squares over the fitted record."""
-        return self._expand(_state, self._active).T
+        return self._expand(jnp.ravel, self._active).T
 
     def eigenfunctions(self, x: ArrayLike) -> Complex[Array, "*sample mode"]:
         """Every eigenfunction at a state, or at each of an array of states.
@@ -88,12 +88,12 @@ class Spectrum(eqx.Module):
             inputs: If the fit had inputs, their values `(time, input)` at `ts`.
         """
         history, _ = self._states(x0, "x0")
-        ts = _times(ts, 1)
-        forced = forced_response(self.eigenvalues, self.gains, inputs, ts, self.step)
+        times = _times(ts, 1)
+        forced = forced_response(self.eigenvalues, self.gains, inputs, times, self.step)
         since_start = jnp.pad(forced, ((0, len(history)), (0, 0)))[: len(history)]
         initial = self._expansion.initial(history, since_start)[: len(self.exponents)]
         self._require_known(initial, "x0")
-        values = evolve(initial, self.exponents, ts - ts[0]) + forced
+        values = evolve(initial, self.exponents, times - times[0]) + forced
         states = values @ self.modes.T
         return states if self.is_complex or history.dtype.kind == "c" else states.real
 
@@ -110,9 +110,9 @@ class Spectrum(eqx.Module):
             raise ValueError("This fit had inputs. Use `predict`, which takes them.")
         if not is_traced(self.trusted) and not self.trusted.any():
             raise ValueError("No mode is trusted. `predict` uses every mode.")
-        ts = _times(ts, 2)
+        times = _times(ts, 2)
         weights = self._expand(observable, self.trusted)
-        elapsed = ts.reshape(-1, ts.shape[-1]) - self.origins[:, None]
+        elapsed = times.reshape(-1, times.shape[-1]) - self.origins[:, None]
         values = _superpose(
             self.amplitudes * self.trusted[None], self.exponents, elapsed, weights
         )
@@ -130,10 +130,10 @@ class Spectrum(eqx.Module):
 
         A small value ε certifies an approximate eigenfunction with λ = e^(μ step).
         """
-        mu = as_inexact(mu, "mu").astype(complex)
-        xp = namespace(mu, self.step)
-        points = xp.exp(mu.ravel() * xp.asarray(self.step))
-        return least_residuals(self._pencil, points).reshape(mu.shape)
+        grid = as_inexact(mu, "mu").astype(complex)
+        xp = namespace(grid, self.step)
+        points = xp.exp(grid.ravel() * xp.asarray(self.step))
+        return least_residuals(self._pencil, points).reshape(grid.shape)
 
     def __repr__(self) -> str:
         if is_traced(self) or self.exponents.ndim > 1:
@@ -142,14 +142,14 @@ class Spectrum(eqx.Module):
 
     @property
     def _active(self) -> Bool[Array, " mode"]:
-        return np.arange(len(self.exponents)) < self.rank
+        return self.rank > np.arange(len(self.exponents))
 
     def _expand(
         self, observable: Observable, keep: Bool[Array, " mode"]
     ) -> Complex[Array, "mode value"]:
         return self._expansion.expand(observable, keep)[: len(keep)]
 
-    def _states(self, x: ArrayLike, argument: str) -> tuple[Any, tuple[int, ...]]:
+    def _states(self, x: Any, argument: str) -> tuple[Any, tuple[int, ...]]:
         """`x` as rows of states, and the shape of its leading axes."""
         if self.exponents.ndim > 1:
             raise ValueError(
@@ -173,11 +173,7 @@ class Spectrum(eqx.Module):
             )
 
 
-def _state(x: Array) -> Array:
-    return x
-
-
-def _times(ts: ArrayLike, most_axes: int) -> Any:
+def _times(ts: Any, most_axes: int) -> Any:
     ts = as_inexact(ts, "ts")
     if not 1 <= ts.ndim <= most_axes or not ts.size or ts.dtype.kind == "c":
         raise ValueError(f"`ts` must be an array of times, but has shape {ts.shape}.")

@@ -25,7 +25,7 @@ def tabulate(spectrum: "Spectrum") -> str:
         )
     )
     amplitudes = abs(np.asarray(spectrum.amplitudes)[:, :rank]).max(axis=0)
-    turn = exponents.imag * float(spectrum.step)
+    turn = np.imag(exponents) * float(spectrum.step)
     listed = np.flatnonzero(
         spectrum.is_complex | (turn > -1e-9) | (turn < 1e-9 - np.pi)
     )
@@ -36,7 +36,7 @@ def tabulate(spectrum: "Spectrum") -> str:
     columns = "frequency", "decay rate", "error", "amplitude", "residual"
     lines = [title, "".join(f"{column:>12}" for column in columns)]
     for mode in sorted(largest, key=lambda m: (~trusted[m], -amplitudes[m])):
-        frequency = exponents[mode].imag
+        frequency = np.imag(exponents[mode])
         paired = not spectrum.is_complex and 1e-9 < abs(turn[mode]) < np.pi - 1e-9
         text = (
             f"±{frequency:.5g}"
@@ -44,7 +44,7 @@ def tabulate(spectrum: "Spectrum") -> str:
             else f"{frequency * (abs(turn[mode]) > 1e-9) + 0:.5g}"
         )
         lines.append(
-            f"{text:>12}{0 - exponents[mode].real:>12.5g}{errors[mode]:>12.1e}"
+            f"{text:>12}{0 - np.real(exponents[mode]):>12.5g}{errors[mode]:>12.1e}"
             f"{amplitudes[mode]:>12.3g}{residuals[mode]:>12.1e}"
             + "  not trusted"
             * (not trusted[mode])

@@ -37,8 +37,8 @@ def spectrum(
     exponents, trusted = np.asarray(result.exponents), np.asarray(result.trusted)
     shown = exponents[trusted if trusted.any() else np.isfinite(exponents)]
     least = max(0.05 * abs(shown).max(initial=0), 1e-6 / float(result.step))
-    real = real or _limits(shown.real, least)
-    imag = imag or _limits(shown.imag, least)
+    real = real or _limits(np.real(shown), least)
+    imag = imag or _limits(np.imag(shown), least)
     xs, ys = np.linspace(*real, resolution), np.linspace(*imag, resolution)
     if imag[0] == -imag[1]:
         ys = (ys - ys[::-1]) / 2  # exact conjugates share their work
@@ -56,8 +56,8 @@ def spectrum(
         if mask.any():
             points = exponents[mask]
             ax.scatter(
-                points.real,
-                points.imag,
+                np.real(points),
+                np.imag(points),
                 size,
                 colour,
                 edgecolors="black",
@@ -73,7 +73,7 @@ def amplitudes(result: Spectrum, ax: "Axes | None" = None) -> "Axes":
     """The size of each trusted mode against Re μ, in one colour a trajectory."""
     ax = _axes(ax)
     trusted = np.asarray(result.trusted)
-    rates = np.asarray(result.exponents).real[trusted]
+    rates = np.real(result.exponents)[trusted]
     sizes = abs(np.asarray(result.amplitudes))[:, trusted]
     for index, size in enumerate(sizes):
         colour = _COLOURS[index % len(_COLOURS)]

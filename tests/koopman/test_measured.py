@@ -81,6 +81,17 @@ def test_the_rank_of_a_field_follows_its_noise():
         assert abs(spectrum.exponents[0] - MU) < 0.03 * level
 
 
+def test_a_field_of_many_modes_is_corrected_for_its_noise():
+    rng, roots = np.random.default_rng(0), np.exp(1j * np.linspace(0.1, 3, 20))
+    shapes = rng.normal(size=(20, 120, 2)) @ [1, 1j]
+    field = (roots ** np.arange(3000)[:, None] @ shapes).real
+    spectrum = jsi.edmd(noisy(field, 0.2), 1)
+    assert spectrum.rank == 40
+    assert spectrum.trusted.all()
+    # Plain DMD gives these undamped modes a decay rate of 0.015.
+    assert abs(np.mean(spectrum.exponents.real)) < 0.001
+
+
 def test_white_noise_has_no_trusted_mode():
     for seed in range(30):
         assert not jsi.edmd(

@@ -45,7 +45,7 @@ def test_the_gradient_of_a_decay_rate_through_a_simulation():
     slope = jax.jit(jax.value_and_grad(rate))
     assert slope(0.3, 0.0)[1] == pytest.approx(1, abs=1e-7)
     difference = (slope(0.301, 0.05)[0] - slope(0.299, 0.05)[0]) / 0.002
-    assert slope(0.3, 0.05)[1] == pytest.approx(difference, rel=1e-4)
+    assert slope(0.3, 0.05)[1] == pytest.approx(float(difference), rel=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(40, 6), (12, 200)], ids=["tall", "wide"])
@@ -58,7 +58,7 @@ def test_gradients_follow_the_truncated_subspace(shape):
 
     slope = jax.jit(jax.value_and_grad(summary))
     difference = (slope(1e-6)[0] - slope(-1e-6)[0]) / 2e-6
-    assert slope(0.0)[1] == pytest.approx(difference, rel=1e-6)
+    assert slope(0.0)[1] == pytest.approx(float(difference), rel=1e-6)
 
 
 def test_a_plain_gradient_through_a_truncated_library():
@@ -87,5 +87,5 @@ def test_every_kernel_lowers_for_cuda():
             measure,
         )
 
-    exported = jax.export.export(jax.jit(everything), platforms=["cuda"])
-    assert "cusolver" in exported(np.zeros((100, 20)), jax.random.key(0)).mlir_module()
+    traced = jax.jit(everything).trace(np.zeros((100, 20)), jax.random.key(0))
+    assert "cusolver" in traced.lower(lowering_platforms=("cuda",)).as_text()
