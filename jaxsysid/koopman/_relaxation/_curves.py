@@ -1,4 +1,4 @@
-"""A series as curves of a few dozen points, each of which settles as the system does."""
+"""A series as curves of a few dozen points, which settle as the system does."""
 
 from typing import NamedTuple
 

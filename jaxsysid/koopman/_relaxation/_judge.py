@@ -125,14 +125,14 @@ def _has_gap(contest: _Contest) -> Bool[ndarray, " stretch"]:
     # A few exponentials imitate a power law with a slowest rate of about 1 / length.
     watched = rate * fits.span > np.where((law == ONE) | (law == SPIRAL), 0.4, 1)
     # Sums imitate exp(−t^β) for β < 1, and a spiral does for β > 1.
-    summed = (law[0] != ONE) & (contest.inflation[STRETCHED, 0] < 2)
-    quickens = (law[0] != ONE) & (contest.inflation[COMPRESSED, 0] < 2)
+    close = (contest.inflation[:, 0] < 2) | (fits.cost[:, 0] < 1e-7 * fits.flat[0])
+    quickens = (law[0] != ONE) & close[COMPRESSED]
     quickens &= fits.flat[0] > 1e5  # on a rough curve it fits any slow start
+    summed = (law[0] != ONE) & close[STRETCHED]
     other = (
         (contest.lead(STRETCHED, law) > _DECISIVE)
         | (summed & (contest.lead(law, STRETCHED)[0] < 9))
         | (quickens & (contest.lead(law, COMPRESSED)[0] < 9))
-        | ((law == SPIRAL) & (contest.lead(COMPRESSED, law)[0] > 0))
     )
     return (
         (contest.at(contest.bend, law) < _MOST_BEND)

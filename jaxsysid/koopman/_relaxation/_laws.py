@@ -41,7 +41,7 @@ def _exponentials(count: int) -> Callable[..., list[ndarray]]:
 
 
 def _bent(rate: ndarray, u: ndarray, bend: ndarray) -> ndarray:
-    """To first order in `bend`, the clock that turns e^(−rate u) into a power 1/bend."""
+    """To first order in `bend`, the clock that makes e^(−rate u) a power 1/bend."""
     return u * (1 - bend * np.minimum(rate * u, 50) / 2)
 
 
@@ -185,7 +185,7 @@ class Fits(NamedTuple):
         bend: How far the slowest exponential bends towards a power: 1/α, linearised.
         parameters: As the laws take them.
         limit: The value at infinite time.
-        rates: Those of the terms, for sums of exponentials; `amplitudes` are at `start`.
+        rates: Those of a sum of exponentials, whose `amplitudes` are at `start`.
     """
 
     cost: Float[ndarray, "law stretch"]
@@ -208,7 +208,7 @@ def fit_laws(curve: Curve) -> Fits:
     stretches = _Stretches(curve)
     starts = _STARTS.repeat(len(stretches.start), axis=-1)
     if curve.period < 1:
-        # Frequencies have many local minima, so half of the spiral's starts use the peak.
+        # Frequencies have many local minima, so half of the starts use the peak.
         starts[1, SPIRAL, 1::2] = np.log(2 * np.pi / curve.period)
     best, least = _descend(stretches, _best(stretches, starts))
     for _ in range(_RESTARTS):

@@ -15,8 +15,8 @@ _EXPLANATIONS = {
     Reason.ALGEBRAIC: "The decay has no gap that this record can show.",
     Reason.CONFLICT: "One part of the data decays exponentially, but another fades as "
     "slowly or more so by some other law. Record for longer, until one is left.",
-    Reason.OTHER_LAW: "A stretched exponential or a logarithm fits better than either "
-    "law. Record for ten times as long to see whether that lasts.",
+    Reason.OTHER_LAW: "A logarithm, or a stretched or compressed exponential, fits "
+    "better than either law. Record for longer to see whether that lasts.",
     Reason.SHORT: "The record ends while the decay is under way, and too soon to tell "
     "the laws apart. Record for several times as long.",
     Reason.NOISY: "The decay is lost in noise or irregular motion before its law shows. "
