@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
+# Two processes whose BLAS threads spin on the same cores would take ten times as long.
 test: $(VENV)/.group-test
-	$(BIN)/pytest -n 2 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .

@@ -17,11 +17,12 @@ from ..core import is_traced, namespace, progress, require_memory, triangularise
 from ._compression import BLOCK, TimeBlock, compress
 from ._lifting import TILE, Chunk, Lifting
 from ._sweep import round_up, sweep, window
+from ._update import update_triangle
 
 # Up to this many columns are kept as they are, however few the rows.
 _NARROW = 128
-# Numbers in a panel. Each QR redoes the triangle, so a wide panel wastes less.
-_PANEL = 3 * 2**26
+# The numbers in one panel of columns.
+_PANEL = 2**26
 
 
 class Core(NamedTuple):
@@ -129,27 +130,46 @@ def _reduce_wide(
 def _rotate_columns(lifting: Lifting, blocks: list[TimeBlock] | None) -> Any:
     """The factor L of Ψ = LQ, or of its compressed form, a panel at a time."""
     rows = lifting.shape[0]
+    if lifting.traced:
+        return _absorb(np.zeros((0, rows)), lifting.block(0, rows)).T
     size = rows if blocks is None else sum(block.basis.shape[1] for block in blocks)
-    width = max(min(_PANEL // size, 8 * size), size, TILE // size)
+    width = max(min(_PANEL // size, 8 * size), TILE // size)
     panels: list[list[Chunk]] = [[]]
     for chunk in lifting.chunks():
         if panels[-1] and chunk.columns.start - panels[-1][0].columns.start >= width:
             panels.append([])
         panels[-1].append(chunk)
-    triangle: Any = np.zeros((0, size), lifting.dtype)
+    triangle = np.zeros((size, size), lifting.dtype)
     for chunks in progress(panels, "Factorising"):
-        if blocks is None:
-            height = rows if lifting.traced else min(rows, BLOCK)
-            grid = [
-                list(lifting.tiles(start, min(height, rows - start), chunks))
-                for start in range(0, rows, height)
-            ]
+        panel = _gather(lifting, blocks, chunks, size)
+        if jax.default_backend() == "cpu":
+            update_triangle(triangle, panel)
         else:
-            grid = [list(_project(lifting, block, chunks)) for block in blocks]
-        panel = namespace(grid).block([list(row) for row in zip(*grid, strict=True)])
-        del grid
-        triangle = _absorb(triangle, panel)
-    return namespace(triangle).asarray(triangle).T
+            triangle = _absorb(triangle, panel.T)
+    return np.asarray(triangle).T
+
+
+def _gather(
+    lifting: Lifting, blocks: list[TimeBlock] | None, chunks: list[Chunk], size: int
+) -> Inexact[np.ndarray, "size column"]:
+    """Some chunks' columns of Ψ, or of its compressed form."""
+    if blocks is None:
+        starts = range(0, size, BLOCK)
+        bands = (
+            lifting.tiles(start, min(BLOCK, size - start), chunks) for start in starts
+        )
+    else:
+        bands = (_project(lifting, block, chunks) for block in blocks)
+    left, top = chunks[0].columns.start, 0
+    panel = np.empty((size, chunks[-1].columns.stop - left), lifting.dtype)
+    for band in bands:
+        height = 0
+        for piece, chunk in zip(band, chunks, strict=True):
+            columns = slice(chunk.columns.start - left, chunk.columns.stop - left)
+            height = piece.shape[1]
+            panel[top : top + height, columns] = np.asarray(piece).T
+        top += height
+    return panel
 
 
 def _project(
