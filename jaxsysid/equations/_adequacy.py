@@ -1,4 +1,4 @@
-"""Whether residuals are noise: neither a function of the state nor of their own past."""
+"""Whether residuals are noise: a function neither of the state nor of their past."""
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -49,7 +49,7 @@ def follows_state(
 def follows_past(
     residuals: Float[Array, "lag probe equation"], exists: Bool[Array, " probe"]
 ) -> Bool[Array, " equation"]:
-    """Whether residuals are correlated, clearly and strongly, with those that follow."""
+    """Whether residuals are correlated, clearly and strongly, with later ones."""
     xp, count = namespace(residuals, exists), exists.sum()
     first, *later = (_scores(each, exists) for each in residuals)
     squares = ((first[None] * xp.stack(later)).sum(axis=1) ** 2).sum(axis=0)

@@ -25,6 +25,16 @@ def settle(tree: Tree) -> Tree:
     return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
 
 
+def by_column(values: Any) -> Any:
+    """The same matrix, stored so that NumPy is quick on a few long columns."""
+    return values if is_traced(values) else np.asfortranarray(values)
+
+
+def materialised(tree: Tree) -> Tree:
+    """The same values, which XLA may not compute anew for each of their readers."""
+    return jax.lax.optimization_barrier(tree) if is_traced(tree) else tree
+
+
 def frozen(tree: Tree) -> Tree:
     """The same values, with no derivative."""
     return jax.lax.stop_gradient(tree) if is_traced(tree) else tree

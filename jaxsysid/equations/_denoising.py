@@ -7,6 +7,7 @@ The process noise starts large, which makes the first round a weak form with a s
 window, and falls as far as the data allow, which ends at maximum likelihood.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -17,21 +18,23 @@ from jaxtyping import Array, Bool, Float, Int
 from ..core import namespace
 from ..features import Basis
 from . import _kalman
-from ._control import iterate, ratio, settle
+from ._control import iterate, materialised, ratio, settle
 from ._noise import Noise, first_noise, rescore
 from ._selection import Problem, fit_subset, select
 from ._survey import Survey
 from ._track import Track
 from ._unknowns import Unknowns
-from ._weak import share_undefined
+from ._weak import integrate_terms
 
 _MOST_ROUNDS = 20
 # The factor on estimates of the quadrature's error, which is systematic.
 _SAFETY = 3.0
+# A link that multiplies errors by more is too long to linearise.
+_WILDEST = 1e3
 
 
 class Estimate(NamedTuple):
-    """Where the rounds stand. The first fields are those of `Survey`, brought up to date.
+    """Where the rounds stand. The first fields update those of `Survey`.
 
     Attributes:
         problem, rows: The regression that gave `values`, and its degrees of freedom.
@@ -138,6 +141,7 @@ def _denoise(
 ) -> Estimate:
     """Smooth the states under new coefficients, and rescore the noise."""
     smoothed = settle(_smooth(linear, unknowns, values - old.values))
+    smoothed = _kalman.Smoothed(*(part.T for part in smoothed))
     xp, anchored = namespace(smoothed), old.anchored
     guess = _confine(old.guess + smoothed.correction, old.guess, survey)
     spent = xp.minimum(
@@ -198,7 +202,9 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
             estimate = start._replace(guess=guess, values=values)
             problem, _, linear = regress(survey, basis, unknowns, estimate)
             change = covariance @ problem.gram[:-1, -1]
-            return guess + _smooth(linear, unknowns, change).correction, values + change
+            return guess + _smooth(
+                linear, unknowns, change
+            ).correction.T, values + change
 
         return jax.lax.fori_loop(0, 5, step, (start.guess, start.values))[1]
 
@@ -242,65 +248,94 @@ def _whiten(
     diffusion: Array,
     presence: Array,
 ) -> tuple[Array, Array, _Linear]:
-    track, links = survey.track, survey.links
-    terms, slope = jax.linearize(lambda states: track.lift(basis, states), guess)
+    track, links, equations = survey.track, survey.links, unknowns.equations
     scaled = coefficients.T / track.scale[None]
-    directions = jnp.eye(len(track.scale))[:, None] * jnp.ones((1, len(guess), 1))
-    gradients = jax.vmap(slope)(directions)
-    jacobians = jnp.moveaxis(gradients @ scaled, 0, 2)
-    integrals = links.integrate(terms)
-    defects = track.changes(guess) - integrals @ scaled
-    transition, intake = _propagators(track, jacobians)
-    process = diffusion + (
-        0 if track.form.discrete else _truncation(survey, terms @ scaled)
+    terms, gradients = _lift_with_gradients(track, basis, guess)
+    integrals, linked, undefined = integrate_terms(
+        links._replace(linked=links.linked & anchored), terms
     )
-    linked = links.linked & anchored & jnp.isfinite(defects).all(axis=1)
-    linked &= jnp.abs(transition).max(axis=(1, 2)) < 1e3
-    scales = track.scale[jnp.array(unknowns.equations)]
-    columns = integrals[:, None]
-    if unknowns.terms.shape[1] < terms.shape[1]:
-        columns = integrals[:, unknowns.terms]
-    transition, intake, columns = (
-        jnp.where(linked[:, None, None], part, 0)
-        for part in (transition, intake, columns / scales[None, :, None])
+    rates, slopes = materialised(
+        (jnp.nan_to_num(terms @ scaled, posinf=0, neginf=0), gradients @ scaled)
+    )
+    defects = track.changes(guess) - integrals @ scaled
+    transition, intake = _propagators(track, jnp.moveaxis(slopes, 0, 2))
+    process = diffusion + (0 if track.form.discrete else _truncation(survey, rates))
+    linked &= jnp.abs(transition).max(axis=(1, 2)) < _WILDEST
+    transition, intake = (
+        jnp.where(linked[:, None, None], m, 0) for m in (transition, intake)
     )
     gap = jnp.where(precision > 0, track.values - guess, 0)
     chain = _kalman.Chain(transition, intake, process, precision, gap, linked)
-    defects = jnp.where(linked[:, None], defects, 0)
-    parts = jax.tree.map(
+
+    integrals, defects = (
+        jnp.where(linked[:, None], v, 0) for v in (integrals, defects)
+    )
+    narrowed = unknowns.terms.shape[1] < terms.shape[1]
+    scales = track.scale[np.array(equations), None]
+    columns = (
+        integrals[:, unknowns.terms] if narrowed else integrals[:, None]
+    ) / scales[None]
+    lanes = jax.tree.map(
         lambda part: part.reshape(track.lanes, -1, *part.shape[1:]),
         (chain, defects, columns),
     )
-
     measured = tuple(np.flatnonzero(track.measured).tolist())
 
-    def lane(chain: _kalman.Chain, defects: Array, columns: Array) -> tuple:
+    def whiten(chain: _kalman.Chain, defects: Array, columns: Array) -> tuple:
         filtered = _kalman.filter_covariance(chain)
-        gram = _kalman.whiten(
-            chain, filtered, defects, columns, unknowns.equations, measured
-        )
-        return (
-            filtered,
-            gram,
-            _kalman.entanglement(chain, filtered, 0 if track.form.discrete else 0.5),
+        return filtered, _kalman.whiten(
+            chain, filtered, defects, columns, equations, measured
         )
 
-    filtered, grams, tangles = jax.vmap(lane)(*parts)
-    # True process noise moves the states that the terms are evaluated at. The likelihood's
-    # determinant allows for that; in a flow it is Itô's correction.
-    weights = (
-        presence[None] * ratio(diffusion, process) * links.weights.sum(axis=0)[:, None]
-    )
-    tangles = (tangles.reshape(jacobians.shape) * weights[..., None])[
-        :, unknowns.equations
-    ]
-    gradients = jnp.where(linked[None, :, None], gradients, 0)
-    pull = jnp.einsum("sej,jsk->ek", tangles, gradients) / scales[:, None]
-    pull = jnp.append(jnp.take_along_axis(pull, unknowns.terms, axis=1), 0)
-    gram = grams.sum(axis=0).at[-1].add(-pull).at[:, -1].add(-pull)
+    filtered, grams = _in_lanes(whiten, *lanes)
+
+    def pull() -> Array:
+        shares = presence[None] * ratio(diffusion, process)
+        slope = _determinant_slope(survey, chain, filtered, gradients, shares)
+        return jnp.take_along_axis(
+            slope[np.array(equations)] / scales, unknowns.terms, 1
+        )
+
+    edge = jax.lax.cond(presence.any(), pull, lambda: jnp.zeros(unknowns.terms.shape))
+    gram = grams.sum(axis=0).at[-1, :-1].add(edge.ravel()).at[:-1, -1].add(edge.ravel())
     rows = ((precision[1:] > 0) & linked[:-1, None]).sum() * 1.0
-    undefined = share_undefined(terms, links.linked & anchored)
-    return gram, rows, _Linear(*parts, filtered, undefined)
+    return gram, rows, _Linear(*lanes, filtered, undefined)
+
+
+def _in_lanes(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Map over lanes: in turn on a CPU, where small loops are quick, else at once."""
+    if jax.default_backend() == "cpu":
+        return jax.lax.map(lambda lane: function(*lane), arguments)
+    return jax.vmap(function)(*arguments)
+
+
+def _lift_with_gradients(
+    track: Track, basis: Basis, guess: Array
+) -> tuple[Float[Array, "sample term"], Float[Array, "state sample term"]]:
+    terms, slope = jax.linearize(lambda states: track.lift(basis, states), guess)
+    directions = jnp.eye(guess.shape[1])[:, None] * jnp.ones((1, len(guess), 1))
+    return materialised((terms, jax.vmap(slope)(directions)))
+
+
+def _determinant_slope(
+    survey: Survey,
+    chain: _kalman.Chain,
+    filtered: _kalman.Filtered,
+    gradients: Array,
+    shares: Array,
+) -> Float[Array, "state term"]:
+    """The slope that the likelihood's determinant adds; in a flow, Itô's correction.
+
+    True process noise, a part `shares` of what was allowed for, moves the states at
+    which the terms are evaluated. Least squares alone would take that for dynamics.
+    """
+    filtered = jax.tree.map(lambda part: part.reshape(chain.intake.shape), filtered)
+    tangles = _kalman.entanglement(
+        chain, filtered, 0 if survey.track.form.discrete else 0.5
+    )
+    weights = shares * survey.links.weights.sum(axis=0)[:, None]
+    gradients = jnp.where(chain.linked[None, :, None], gradients, 0)
+    return -jnp.einsum("sej,jsk->ek", tangles * weights[..., None], gradients)
 
 
 def _propagators(track: Track, jacobians: Array) -> tuple[Array, Array]:
@@ -322,7 +357,6 @@ def _propagators(track: Track, jacobians: Array) -> tuple[Array, Array]:
 def _truncation(survey: Survey, rates: Array) -> Float[Array, "sample state"]:
     """A variance for each link that covers the error of its quadrature."""
     squares = survey.links.error(rates) ** 2
-    squares = jnp.where(jnp.isfinite(squares), squares, 0)
     beside = (jnp.roll(squares, 1, axis=0) + jnp.roll(squares, -1, axis=0)) / 2
     return _SAFETY**2 * (jnp.maximum(squares, beside) + survey.aliasing[:, None] ** 2)
 
@@ -332,5 +366,6 @@ def _smooth(linear: _Linear, unknowns: Unknowns, change: Array) -> _kalman.Smoot
     change = unknowns.tie(change).reshape(unknowns.terms.shape)
     explained = (linear.columns * change[None, None]).sum(axis=3)
     defects = linear.defects.at[..., jnp.array(unknowns.equations)].add(-explained)
-    smoothed = jax.vmap(_kalman.smooth)(linear.chain, linear.filtered, defects)
-    return jax.tree.map(lambda part: part.reshape(-1, part.shape[2]), smoothed)
+    smoothed = _in_lanes(_kalman.smooth, linear.chain, linear.filtered, defects)
+    # Transposed, so that NumPy finds the samples adjacent and sums them quickly.
+    return jax.tree.map(lambda part: part.reshape(-1, part.shape[2]).T, smoothed)

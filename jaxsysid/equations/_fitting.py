@@ -1,4 +1,4 @@
-"""The routes from samples to coefficients: by denoising, by regression or by a solver."""
+"""From samples to coefficients: by denoising, by regression or by a given solver."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -59,7 +59,7 @@ def fit_with(
     unknowns: Unknowns,
     is_complex: bool,
 ) -> Fit:
-    """Let `solver` choose. It is called between stages, so a new one compiles little."""
+    """Let `solver` choose. It runs between stages, so a new one compiles little."""
     terms, targets, factors = _scale(
         rows, equations=unknowns.equations, is_complex=is_complex
     )
@@ -79,7 +79,7 @@ def make_rows(
     samples: Samples, basis: Basis, *, lengths: tuple[int, ...], form: Form
 ) -> Rows:
     """The rows of an ordinary regression on all the samples."""
-    pieces = _plan(samples, basis, lengths, form, 2**16)
+    pieces = _plan(samples, basis, lengths, form)
     size = 8 * len(samples.xs) * len(basis.terms) * (3 if form.discrete else 1)
     require_memory(size, "The regression", "Use a smaller `library` or fewer samples.")
     scale, parts = None, []
@@ -96,12 +96,12 @@ def count_rows(lengths: tuple[int, ...], form: Form, measured_rates: bool) -> in
 
 
 def _plan(
-    samples: Samples, basis: Basis, lengths: tuple[int, ...], form: Form, most: int
+    samples: Samples, basis: Basis, lengths: tuple[int, ...], form: Form
 ) -> tuple[Piece, ...]:
     """Pieces of a size that bounds memory; under a transform, a single piece."""
     states, terms = len(basis.variables.states), len(basis.terms)
     width = 8 * (states + 4) * (terms + 8 * states)
-    capacity = min(most, 1 << max((2**30 // width).bit_length() - 1, 12))
+    capacity = min(2**16, 1 << max((2**30 // width).bit_length() - 1, 12))
     skip = form.depth - 1 if form.discrete else 0
     pieces = plan(lengths, skip, None if is_traced(samples, basis) else capacity)
     size = width * pieces[0].length * len(pieces[0].lanes) + 80 * terms**2
@@ -133,8 +133,7 @@ def _by_denoising(
     form: Form,
 ) -> Fit:
     # The first piece goes through every round, and the others through a few.
-    many = len(unknowns.terms) * _kept(unknowns) > 100
-    first, *others = _plan(samples, basis, lengths, form, 2**14 if many else 2**16)
+    first, *others = _plan(samples, basis, lengths, form)
     track = lay_out(samples, first, form)
     seen = survey(track)
     start = np.zeros(unknowns.terms.size, bool)
@@ -310,7 +309,7 @@ def _negligible(regression: Regression, residuals: Array) -> Bool[Array, " equat
 def _scale(
     rows: Rows, *, equations: tuple[int, ...], is_complex: bool
 ) -> tuple[Array, Array, Array]:
-    """Terms and targets of unit mean square, and what undoes that in the coefficients."""
+    """Terms and targets of unit mean square, and the factors that undo that."""
     xp, sides = namespace(rows), [rows.terms, rows.targets[:, np.array(equations)]]
     if is_complex:
         sides = [as_complex(side) for side in sides]

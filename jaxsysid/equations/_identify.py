@@ -48,8 +48,8 @@ def identify(
     """Find sparse equations x' = C·terms(x, u, t) from measurements of x.
 
     By default the terms minimise −2 log(likelihood) + Σ (log N + 2 log R), where N
-    counts the measurements and R the candidates of up to a term's degree. The likelihood
-    allows for noise in the measurements and in the equations, at levels that it fits.
+    counts the measurements and R the candidates of up to a term's degree. The
+    likelihood allows for noise in measurements and equations, at levels that it fits.
 
     Args:
         data: A `Trajectory`; an array `(time,)`, `(time, state)` or
@@ -175,7 +175,8 @@ def _fit(
 def _require_options(library: Any, solver: Any, prior: Any) -> None:
     if not isinstance(library, Library):
         raise TypeError(
-            f"`library` must be one of `jsi.features`, such as `Polynomial(2)`, not {library!r}."
+            "`library` must be one of `jsi.features`, such as `Polynomial(2)`, not "
+            f"{library!r}."
         )
     if not (solver is None or callable(solver)):
         raise TypeError(
@@ -224,8 +225,8 @@ def _bind(library: Library, records: Records, form: Form) -> tuple[Basis, list[i
     count = library.count_terms(variables)
     require_memory(
         80 * count**2,
-        f"`library` has {count:,} terms for {variables.size} variables. Choosing among them",
-        "Use a lower degree or fewer variables, and check that time runs down the rows.",
+        f"A `library` of {count:,} terms in {variables.size} variables",
+        "Use fewer terms or variables, and check that time runs down the rows.",
     )
     basis = library.bind(*variables)
     offered = len(basis.terms)

@@ -100,7 +100,7 @@ def inverse(matrix: Float[Array, "n n"]) -> Float[Array, "n n"]:
             here[:, None], row, jnp.where(here[None], 0, matrix) - column * row
         )
 
-    return jax.lax.fori_loop(0, size, eliminate, matrix)
+    return jax.lax.fori_loop(0, size, eliminate, matrix, unroll=size <= 4)
 
 
 def filter_covariance(chain: Chain) -> Filtered:

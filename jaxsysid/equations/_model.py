@@ -44,7 +44,7 @@ class Model(eqx.Module):
 
     Attributes:
         coefficients: One row for each state, and exactly 0 for a term that is absent.
-        assessment: What the fit knows beyond them; None for a model that was not fitted.
+        assessment: What the fit knows beyond them; None if the model was not fitted.
     """
 
     coefficients: Inexact[Array, "*batch state term"]
@@ -78,7 +78,7 @@ class Model(eqx.Module):
 
     @property
     def evidence(self) -> Float[Array, "*batch state term"]:
-        """The log odds that each term belongs, given the others; 0 if it had no vote."""
+        """The log odds that each term belongs, given the others; 0 if it was fixed."""
         return self._fitted.evidence
 
     @property
@@ -115,7 +115,7 @@ class Model(eqx.Module):
         }
 
     def to_sympy(self) -> dict[Any, Any]:
-        """`{state's symbol: right-hand side}`. A custom term is a symbol of its name."""
+        """`{state's symbol: right-hand side}`. A custom term is a plain symbol."""
         import sympy
 
         rows = self._rows().items()
@@ -139,7 +139,7 @@ class Model(eqx.Module):
     def alternatives(self, largest: int | None = None) -> dict[int, Self]:
         """The best model found with each number of fitted terms.
 
-        They are fitted to the states as this model denoised them, with its noise levels.
+        They are fitted to the states as this model denoised them, at its noise levels.
 
         Args:
             largest: The most terms; by default five more than this model has.
@@ -159,7 +159,7 @@ class Model(eqx.Module):
     def score(
         self, data: Any, t: Any = None, *, inputs: Any = None, derivatives: Any = None
     ) -> Float[ArrayLike, ""]:
-        """The share R² of the variance that the model explains, averaged over equations.
+        """The share R² of the variance that is explained, averaged over equations.
 
         For a map this is the variance of the next state. For a flow it is that of the
         rates under short windows, or of `derivatives`. The arguments are `identify`'s.
@@ -200,7 +200,8 @@ class Model(eqx.Module):
         if self.coefficients.ndim > 2:
             return None
         lines = [
-            f"{self._left_side(latex_name(name))} &= {as_latex(row, self.basis, _DIGITS)}"
+            f"{self._left_side(latex_name(name))} &= "
+            + as_latex(row, self.basis, _DIGITS)
             for name, row in self._rows(fitted_only=True).items()
         ]
         lines += [f"&{as_latex_text(doubt)}" for doubt in self.doubts]
@@ -271,7 +272,7 @@ class Model(eqx.Module):
             )
 
     def _order_of(self, records: Records) -> np.ndarray:
-        """The columns of the model's variables: by name if they match, else in order."""
+        """The columns of the variables: by name if they match, else in order."""
         self._require_single()
         self._require_width(len(records.names), inputs=False)
         measured = self.names[: len(records.names)]

@@ -20,7 +20,7 @@ class Noise(NamedTuple):
 
     Attributes:
         additive, proportional: A measurement of z has variance additive +
-            proportional·z². For noise that is correlated in time this is the variance of
+            proportional·z². For noise correlated in time, this is the variance of
             white noise that is as strong at the frequencies of the signal.
         process: What a typical step adds to the true state beyond the equations.
         presence: From 0, if the process noise is only an allowance, to 1, if the data
@@ -49,7 +49,7 @@ class Noise(NamedTuple):
 
 
 def first_noise(survey: Survey) -> Noise:
-    """The surveyed noise, with process noise that forgets a state within a few steps."""
+    """The surveyed noise, with process noise that forgets a state as it changes."""
     xp, track = namespace(survey), survey.track
     additive = xp.maximum(survey.noise**2, _LEAST_VARIANCE)
     process = additive * survey.pace**2
@@ -71,7 +71,7 @@ def block_length(survey: Survey) -> Int[Array, ""]:
 
 
 def block_sums(values: Float[Array, "sample n"], length: Array, track: Track) -> Array:
-    """The sum of the `length` values that follow each sample, as far as it is linked."""
+    """The sum of the `length` values after each sample, as far as it is linked."""
     xp = namespace(values, length, track)
     totals = xp.cumsum(values, axis=0)
     ends = xp.minimum(np.arange(len(values)) + length, nearest(~track.linked)[1])
@@ -113,7 +113,7 @@ def rescore(
     additive, proportional = _fit_variance(
         clipped * variance, variance, sizes, weights, noise
     )
-    # A score answers at the strength of its share of the noise, so steps are lengthened.
+    # A score is only as strong as its share of the noise, so steps are lengthened.
     factor = (
         excess
         * colour
@@ -134,8 +134,10 @@ def rescore(
     typical = new.variance(guess).mean(axis=0)
     new = _bounded(new, typical, survey)
     drift = xp.abs(typical - variance.mean(axis=0)) / (typical + new.process)
+    # The last of the process noise's fall matters only to very noisy records.
+    slight = xp.clip(2e-5, 3e-3 * typical, 0.2 * typical)
     change = xp.abs(new.process - noise.process) / (
-        new.process + 3e-3 * typical * survey.pace**2
+        new.process + slight * survey.pace**2
     )
     return new, believed, ((drift < 0.04) & (change < 0.25)).all()
 
@@ -153,7 +155,7 @@ def _durations(track: Track) -> Float[Array, " sample"]:
 
 
 def _bounded(noise: Noise, typical: Array, survey: Survey) -> Noise:
-    """Keep enough process noise that the linearisation holds and rounding is harmless."""
+    """Keep enough process noise to damp the linearisation and to cover rounding."""
     xp, track = namespace(noise, survey), survey.track
     pace = 1 if track.form.discrete else survey.pace
     states = len(typical) // (1 + track.is_complex)

@@ -1,13 +1,15 @@
 """Equations as text, as LaTeX and as SymPy expressions. No text is ever parsed."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ..features import Basis, Factor
 
-_GREEK = frozenset(
-    ["alpha", "beta", "gamma", "delta", "epsilon", "zeta", "eta", "theta", "iota", "kappa", "lambda", "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "phi", "chi", "psi", "omega"]
+_GREEK = re.compile(
+    "alpha|beta|gamma|delta|epsilon|zeta|eta|theta|iota|kappa|lambda|mu|nu|xi|pi|rho"
+    "|sigma|tau|phi|chi|psi|omega"
 )
 _ESCAPES = {character: "\\" + character for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",
@@ -44,9 +46,10 @@ def latex_name(name: str) -> str:
     """A variable's name: a letter in italics, and anything else as upright text."""
     stem = name.rstrip("'")
     letters = stem.rstrip("0123456789")
-    if letters in _GREEK or (len(letters) == 1 and letters.isalpha()):
+    greek = bool(_GREEK.fullmatch(letters))
+    if greek or (len(letters) == 1 and letters.isalpha()):
         index = stem[len(letters) :]
-        symbol = "\\" * (letters in _GREEK) + letters + f"_{{{index}}}" * bool(index)
+        symbol = "\\" * greek + letters + f"_{{{index}}}" * bool(index)
     else:
         symbol = as_latex_text(stem)
     return symbol + name[len(stem) :]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Inexact, Int
+from jaxtyping import Array, Bool, Float, Inexact
 
 from ..core import namespace
-from ._control import nearest
+from ._control import materialised, nearest
 
 _NODES = 8
 # Nodes that crowd together amplify noise; past this gain a lower order is better.
@@ -19,27 +19,31 @@ class Links(NamedTuple):
 
     Attributes:
         linked: Whether the sample leads to the next.
+        weights: Of the samples in a band that is centred on it.
         errors: The weights less those of the rule two orders below.
     """
 
     linked: Bool[Array, " sample"]
-    nodes: Int[Array, "node sample"]
-    weights: Float[Array, "node sample"]
-    errors: Float[Array, "node sample"]
+    weights: Float[Array, "band sample"]
+    errors: Float[Array, "band sample"]
 
     def integrate(self, rates: Float[Array, "sample n"]) -> Float[Array, "sample n"]:
         """The integral of `rates` over each link."""
-        return _combine(self.weights, self.nodes, rates)
+        return _combine(self.weights, rates)
 
     def error(self, rates: Float[Array, "sample n"]) -> Float[Array, "sample n"]:
         """A generous estimate of that integral's error."""
-        return _combine(self.errors, self.nodes, rates)
+        return _combine(self.errors, rates)
+
+    def touch(self, flags: Bool[Array, " sample"]) -> Bool[Array, " sample"]:
+        """Whether each link's rule reads a flagged sample."""
+        return _combine(abs(self.weights), flags[:, None] * 1.0)[:, 0] > 0
 
 
 def map_links(linked: Bool[Array, " sample"]) -> Links:
     """The links of a map, whose next state is the value at one sample."""
     weights = linked[None] * 1.0
-    return Links(linked, np.arange(len(linked))[None], weights, 0 * weights)
+    return Links(linked, weights, 0 * weights)
 
 
 def flow_links(ts: Float[Array, " sample"], linked: Bool[Array, " sample"]) -> Links:
@@ -54,7 +58,9 @@ def flow_links(ts: Float[Array, " sample"], linked: Bool[Array, " sample"]) -> L
         weights = xp.where(sound[None], rules[index], weights)
         errors = xp.where(sound[None], rules[index] - rules[index - 2], errors)
     lengths = (steps * linked)[None]
-    return Links(linked, nodes, weights * lengths, errors * lengths)
+    return materialised(
+        Links(linked, *(_as_band(rule * lengths, nodes) for rule in (weights, errors)))
+    )
 
 
 def differentiate(
@@ -71,12 +77,24 @@ def differentiate(
     for present, rule in zip(exists, rules, strict=True):
         sound = present & (xp.abs(rule).sum(axis=0) <= 12 * _GAIN)
         weights = xp.where(sound[None], rule, weights)
-    return _combine(weights / steps[None], nodes, values)
+    return _combine(_as_band(weights / steps[None], nodes), values)
 
 
-def _combine(weights: Array, nodes: Array, values: Array) -> Array:
-    pairs = zip(weights, nodes, strict=True)
-    return sum(weight[:, None] * values[node] for weight, node in pairs)  # pyright: ignore[reportReturnType]
+def _as_band(weights: Array, nodes: Array) -> Float[Array, "band sample"]:
+    """Weights by their nodes' offsets, since slices are much quicker than gathers."""
+    offsets = nodes - np.arange(nodes.shape[1])[None]
+    band = np.arange(1 - _NODES, _NODES)[None, :, None]
+    return (weights[:, None] * (offsets[:, None] == band)).sum(axis=0)
+
+
+def _combine(band: Array, values: Array) -> Array:
+    xp, reach = namespace(band, values), len(band) // 2
+    padded = materialised(xp.pad(values, [(reach, reach), (0, 0)]))
+    first, *rest = (
+        weights[:, None] * padded[shift : shift + len(values)]
+        for shift, weights in enumerate(band)
+    )
+    return sum(rest, first)
 
 
 def _stencils(ts: Array, linked: Array) -> tuple[Array, Array, Array, Array]:
@@ -100,7 +118,7 @@ def _rules(
     points: Inexact[np.ndarray, " point"],
     shares: Inexact[np.ndarray, " point"],
 ) -> Iterator[Float[Array, "node sample"]]:
-    """Weights for Σ shares·p(points), where p interpolates at the first 1, 2, ... nodes.
+    """Weights for Σ shares·p(points), where p interpolates at 1, 2, ... nodes.
 
     In Newton's form each node adds a divided difference times one polynomial.
     """

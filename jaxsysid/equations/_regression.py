@@ -35,7 +35,7 @@ class Regression(NamedTuple):
         return self.targets - self.terms @ found.T
 
     def variances(self, unknowns: Unknowns, chosen: Array, values: Array) -> tuple:
-        """Each equation's noise variance by its residual, and the degrees of freedom."""
+        """Each equation's variance by its residual, and the degrees of freedom."""
         xp = namespace(self, unknowns, values)
         freedom = self.count - chosen.reshape(unknowns.terms.shape).sum(axis=1)
         misfits = (self.residuals(unknowns, values) ** 2).sum(axis=0)
@@ -114,7 +114,7 @@ def choose(
 ) -> Choice:
     """Estimate the noise and search for terms, in turn.
 
-    The first estimate is the least that is left by the terms `start` or by all the terms
+    The first estimate is the least left by the terms `start` or by all the terms
     up to some degree, among those that spare enough rows to tell.
     """
     xp = namespace(regression, unknowns, start, markup)

@@ -85,7 +85,7 @@ class _Tableau(NamedTuple):
 
 
 def fit_subset(problem: Problem, menu: Menu, wanted: Bool[Array, " term"]) -> Subset:
-    """The fit of the terms `wanted` and those forced in, less barred and dependent ones."""
+    """The fit of the `wanted` and forced terms, less barred and dependent ones."""
     if is_traced(
         problem, menu, wanted
     ):  # a smaller program, which plain calls can spare

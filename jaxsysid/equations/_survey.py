@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..core import namespace
-from ._control import frozen, masked_median, nearest, ratio
+from ._control import by_column, frozen, masked_median, nearest, ratio
 from ._quadrature import Links, differentiate, flow_links, map_links
 from ._track import Track
 
@@ -57,6 +57,7 @@ def survey(track: Track, pace: Array | None = None) -> Survey:
     needed = track.measured | track.form.discrete
     anchored = ((spans <= widest) | ~needed[None]).all(axis=1)
     track, links, guess = link(track, guess, anchored | track.form.discrete, pace)
+    guess, trusted = by_column(guess), by_column(trusted)
     return Survey(
         track, links, guess, anchored, trusted, noise[track.sources], aliasing, pace
     )
@@ -112,8 +113,8 @@ def differences(
 def noise_level(sizes: list[Float[Array, "sample column"]]) -> Float[Array, " column"]:
     """The standard deviation of the white noise on smooth columns, from `differences`.
 
-    The median ignores spikes. Every order overestimates, so the least is the best. Values
-    that often repeat are quantised, which is noise of at least their least step over √12.
+    The median ignores spikes. Every order overestimates, so the least is best. Values
+    that often repeat are quantised, which is noise of their least step over √12.
     """
     xp, steps = namespace(sizes), sizes[0] * math.sqrt(2)
     levels = xp.stack([masked_median(size, size >= 0) for size in sizes]) / _MEDIAN_SIZE
@@ -126,7 +127,7 @@ def noise_level(sizes: list[Float[Array, "sample column"]]) -> Float[Array, " co
 
 
 def _aliasing(size: Array, noise: Array) -> Float[Array, " sample"]:
-    """What any state holds near each link, beyond noise, that is too fast to integrate."""
+    """What the states hold near each link, beyond noise, too fast to integrate."""
     xp = namespace(size, noise)
     beyond = xp.maximum(size - 5 * noise[None], 0).max(axis=1)
     return xp.pad(beyond, 8)[np.arange(len(size))[None] + np.arange(1, 9)[:, None]].max(
@@ -157,7 +158,7 @@ def find_pace(track: Track, trusted: Bool[Array, "sample state"]) -> Float[Array
 
 
 def _changes(values: Array, present: Array, linked: Array, lag: int) -> tuple:
-    """The sizes of changes over `lag` samples, at up to 4,096 places, and which exist."""
+    """The sizes of up to 4,096 changes over `lag` samples, and which exist."""
     xp = namespace(values, present, linked)
     rows = np.arange(0, len(values) - lag, -(-len(values) // 4096))
     unbroken = nearest(~linked)[1][rows] >= rows + lag

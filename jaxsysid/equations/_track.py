@@ -10,10 +10,10 @@ from jaxtyping import Array, Bool, Float, Inexact, Int
 from ..core import namespace
 from ..features import Basis
 from ._angles import find_jumps, unwrap
-from ._control import frozen, padded_size, ratio
+from ._control import by_column, frozen, padded_size, ratio
 from ._form import Form, gather_shifted
 
-# Segments start at multiples of this, so that windows fall alike in any order of trials.
+# Segments start at multiples of this, so windows fall alike in any order of trials.
 ALIGNMENT = 4
 
 
@@ -78,7 +78,7 @@ class Track(eqx.Module):
 
     @property
     def sources(self) -> Int[np.ndarray, " state"]:
-        """For each state, the measured one that it is, or is the past or velocity of."""
+        """For each state, the measured one that it is, or that it derives from."""
         parts = 1 + self.is_complex
         blocks = np.arange(len(self.scale)).reshape(parts, self.form.depth, -1)
         return np.broadcast_to(blocks[:, :1], blocks.shape).ravel()
@@ -95,7 +95,7 @@ class Track(eqx.Module):
         return xp.where(self.linked, xp.roll(self.ts, -1) - self.ts, 0)
 
     def changes(self, states: Float[Array, "sample state"]) -> Array:
-        """What the equations must give on each link: an increment, or the next state."""
+        """What the equations must give on each link: an increment or the next state."""
         following = namespace(self, states).roll(states, -1, axis=0)
         if not self.form.discrete:
             return following - states
@@ -113,7 +113,7 @@ class Track(eqx.Module):
 def plan(
     lengths: tuple[int, ...], skip: int, capacity: int | None
 ) -> tuple[Piece, ...]:
-    """Pack trials, less their first `skip` samples, in pieces of up to `capacity` slots.
+    """Pack trials, less their first `skip` samples, in pieces of `capacity` or less.
 
     Each trial is cut without regard to the others, so their order does not matter.
     """
@@ -163,8 +163,8 @@ def lay_out(
     if scale is None:
         scale = xp.tile(_spread(*frozen((xs, present)), form), 1 + is_complex)
     return Track(
-        as_real(xs) / scale[None],
-        xp.tile(present, (1, 1 + is_complex)),
+        by_column(as_real(xs) / scale[None]),
+        by_column(xp.tile(present, (1, 1 + is_complex))),
         xp.where(defined[:, None], inputs, 0),
         samples.ts[rows],
         linked,

@@ -25,8 +25,8 @@ class Prior:
         include: `{state: terms}` that are in the equation, whatever the evidence.
         exclude: `{state: terms}` that are not.
         known: `{state: {term: coefficient}}`, as from `Model.as_dict`.
-        constraints: Pairs `({(state, term): weight}, total)`. Each demands that a sum of
-            coefficients times real weights is `total`.
+        constraints: Pairs `({(state, term): weight}, total)`. Each demands that a sum
+            of coefficients times real weights is `total`.
 
     >>> prior = Prior(known={"y": {"y": -1}}, exclude={"x": ["1"]})
     >>> opposite = Prior(constraints=[({("x", "x"): 1, ("x", "y"): 1}, 0)])

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 
 from ..core import namespace
 from ..features import Basis
-from ._control import frozen, nearest, padded_size, settle
+from ._control import frozen, materialised, nearest, padded_size, ratio, settle
 from ._quadrature import Links
 from ._survey import find_pace, link
 from ._track import ALIGNMENT, Piece, Track
@@ -49,7 +49,15 @@ def plain_rows(track: Track, piece: Piece, basis: Basis) -> Rows:
     if track.rates is not None:
         return _gather(_sample_rows(track, basis, complete), piece.layout()[1] >= 0)
     pace = find_pace(frozen(track), track.present)
-    return weak_rows(*link(track, track.values, complete, pace), pace, piece, basis)
+    # The rules ignore the gaps, so that a batch with the same times shares them.
+    track, links, states = link(track, track.values, np.ones(len(complete), bool), pace)
+    if (
+        track.form.depth > 1 and not track.form.discrete
+    ):  # velocities need neighbours too
+        complete = complete & ~links.touch(~complete)
+    intact = ~links.touch(~complete) & namespace(complete).roll(complete, -1)
+    links = links._replace(linked=links.linked & intact)
+    return weak_rows(track, links, states, pace, piece, basis)
 
 
 def weak_rows(
@@ -83,11 +91,12 @@ def _gather(rows: Rows, wanted: np.ndarray) -> Rows:
     return Rows(*(part[order] for part in rows[:4]), *rows[4:])
 
 
-def share_undefined(terms: Array, usable: Array) -> Array:
-    """The share of the `usable` samples at which a term is not finite."""
-    return (usable & ~jnp.isfinite(terms).all(axis=1)).sum() / jnp.maximum(
-        usable.sum(), 1
-    )
+def integrate_terms(links: Links, terms: Array) -> tuple[Array, Array, Array]:
+    """Their integrals, the links on which they are finite, and the share of others."""
+    finite = jnp.isfinite(terms).all(axis=1)
+    integrals = links.integrate(jnp.where(finite[:, None], terms, 0))
+    undefined = ratio((links.linked & ~finite).sum(), links.linked.sum())
+    return materialised((integrals, links.linked & ~links.touch(~finite), undefined))
 
 
 @jax.jit
@@ -98,7 +107,11 @@ def _sample_rows(track: Track, basis: Basis, complete: Array) -> Rows:
     valid = usable & jnp.isfinite(terms).all(axis=1)
     parts = (jnp.where(valid[:, None], part, 0) for part in (terms, track.rates))
     return Rows(
-        *parts, track.values, valid, jnp.ones(()), share_undefined(terms, usable)
+        *parts,
+        track.values,
+        valid,
+        jnp.ones(()),
+        ratio((usable & ~valid).sum(), usable.sum()),
     )
 
 
@@ -106,9 +119,8 @@ def _sample_rows(track: Track, basis: Basis, complete: Array) -> Rows:
 def _link_rows(
     track: Track, links: Links, states: Array, pace: Array, basis: Basis, stride: int
 ) -> Rows:
-    terms = track.lift(basis, states)
-    integrals = links.integrate(terms)
-    valid = links.linked & jnp.isfinite(integrals).all(axis=1)
+    terms = materialised(track.lift(basis, states))
+    integrals, valid, undefined = integrate_terms(links, terms)
     sides = jnp.concatenate(
         [integrals, track.changes(states) * track.scale[None]], axis=1
     )
@@ -121,9 +133,7 @@ def _link_rows(
         )
         valid = (sides != 0).any(axis=1)
     parts = jnp.split(sides, [terms.shape[1]], axis=1)
-    return Rows(
-        *parts, states[::stride], valid, overlap, share_undefined(terms, links.linked)
-    )
+    return Rows(*parts, states[::stride], valid, overlap, undefined)
 
 
 def _average(
@@ -133,13 +143,19 @@ def _average(
     here = jnp.arange(len(valid))
     before, after = nearest(~valid)
     room = jnp.minimum(here - before, after - here)
-    taper = bump(jnp.maximum(1 - room / reach, 0))
-    offsets = jnp.arange(-4 * stride, 4 * stride)
-    window = here[::stride, None] + offsets[None]
-    inside = segments.at[window].get(
-        mode="fill", fill_value=-1, wrap_negative_indices=False
+    taper = materialised(bump(jnp.maximum(1 - room / reach, 0)))
+    shape, margin = (-1, stride), [(4, 4), (0, 0)]
+    owners = jnp.pad(segments.reshape(shape)[:, 0], 4, constant_values=-1)
+    tapered = (sides * taper[:, None]).reshape(*shape, sides.shape[1])
+    blocks = materialised(jnp.pad(tapered, [*margin, (0, 0)]))
+    weights = materialised(
+        bump(jnp.arange(-4 * stride, 4 * stride) / reach).reshape(shape)
     )
-    weights = bump(offsets / reach)[None] * (inside == segments[::stride, None])
-    padded = jnp.pad(sides * taper[:, None], [(4 * stride, 4 * stride), (0, 0)])
-    slices = (padded[j : j + len(valid) : stride] for j in range(len(offsets)))
-    return sum(weights[:, j, None] * part for j, part in enumerate(slices))  # pyright: ignore[reportReturnType]
+    count, total = len(tapered), jnp.zeros(())
+    for shift in range(8):
+        block = blocks[shift : shift + count]
+        part = sum(weights[shift, j] * block[:, j] for j in range(stride))
+        total += jnp.where(
+            (owners[shift : shift + count] == owners[4:-4])[:, None], part, 0
+        )
+    return total

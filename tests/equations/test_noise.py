@@ -142,9 +142,9 @@ def test_an_angle_that_wraps(integrate, check):
 
 @pytest.mark.parametrize("level", [0, 0.01])
 def test_a_map_of_angles(orbit, check, level):
-    kick = lambda a, p: np.mod(
-        [a + p + 1.5 * np.sin(a), p + 1.5 * np.sin(a)], 2 * np.pi
-    )
+    def kick(a, p):
+        return np.mod(np.array([a + p, p]) + 1.5 * np.sin(a), 2 * np.pi)
+
     xs = orbit(kick, [0.5, 0.3], 1000)
     seen = (xs + level * np.random.default_rng(0).normal(size=xs.shape)) % (2 * np.pi)
     model = jsi.identify_map(
