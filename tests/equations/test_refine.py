@@ -1,4 +1,4 @@
-"""`refine` on flows. Each shape is a compilation of seconds, so the tests share them."""
+"""`refine` on flows. Each shape takes seconds to compile, so the tests share them."""
 
 import dataclasses
 

@@ -1,4 +1,4 @@
-"""`refine` on maps, which compile faster, and so also carry what flows share with them."""
+"""`refine` on maps, which compile faster, and so test what flows share with them."""
 
 import equinox as eqx
 import jax

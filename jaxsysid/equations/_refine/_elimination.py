@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 
 from ._shooting import Point, Shots
 
-# Holds a state that the data say nothing of where it is, relative to the noise's weight.
+# Holds in place a state that the data say nothing of; relative to the noise's weight.
 _ANCHOR = 1e-6
 
 
@@ -87,7 +87,7 @@ def eliminate(
 def complete(
     reduced: Reduced, share: Float[Array, ""], changes: Float[Array, " parameter"]
 ) -> Point:
-    """The step whose states follow these `changes` and remove a `share` of the slack."""
+    """The step whose states follow `changes` and remove a `share` of the slack."""
     size = reduced.blocks.shape[1]
     targets = reduced.border @ jnp.append(changes, share)
 

@@ -69,7 +69,7 @@ class _Rung(NamedTuple):
 
 
 class _Ladder(NamedTuple):
-    """The climb. When it is over, one more step tries the parameters that were given."""
+    """The climb. When it is over, one more step tries the original parameters."""
 
     coming: _Rung
     kept: _Rung
@@ -102,7 +102,8 @@ def _refuse_derivatives(arguments: tuple) -> tuple:
 def _(primals: tuple, tangents: tuple) -> tuple:
     raise TypeError(
         "`refine` has no derivative: it chooses its horizon and its outliers from the "
-        "data. Apply `jax.lax.stop_gradient` to its arguments, or differentiate `simulate`."
+        "data. Apply `jax.lax.stop_gradient` to its arguments, or differentiate "
+        "`simulate`."
     )
 
 
@@ -153,7 +154,7 @@ def _step(
     # Past the likeliest horizon, slow progress means that the system has lost the data.
     past = (_GROWTH * kept.horizon < rung.horizon) & xp.isnan(options.horizon)
     budget = xp.where(
-        ladder.over, 0, xp.where(past, 1 + options.budget // 4, options.budget)
+        ladder.over, 0, xp.where(past, 1 + options.budget // 8, options.budget)
     )
     fit, reduced = settle(descend(problem, method, start, rung.weights, 1 + budget))
     rung = rung._replace(fit=fit, deviance=deviance(problem, fit, rung.weights))

@@ -102,7 +102,7 @@ class Family(eqx.Module):
 
 
 def find_family(system: Any, chooser: Callable[[Any], Any] | None) -> Family:
-    """The family in which the leaves that `chooser` picks, or by default all, can vary."""
+    """The family in which the leaves that `chooser` picks, or else all, can vary."""
     is_model = isinstance(system, Model)
     bare = dataclasses.replace(system, assessment=None) if is_model else system
     leaves, structure = jax.tree.flatten(bare)
@@ -135,8 +135,9 @@ def find_family(system: Any, chooser: Callable[[Any], Any] | None) -> Family:
     kept = np.ones(len(free), bool) if is_traced(free) or ties is not None else free
     if not kept.any():
         raise ValueError(
-            "`model` has nothing to fit. Its parameters must be floats or float arrays, "
-            "held in the fields of an Equinox module; for a `Model`, not zero or known."
+            "`model` has nothing to fit. Its parameters must be floats or float "
+            "arrays, held in the fields of an Equinox module; for a `Model`, not zero "
+            "or known."
         )
     return Family(
         tuple(leaf if eqx.is_array(leaf) else None for leaf in leaves),
@@ -209,7 +210,7 @@ def _directions(fitted: Assessment) -> Float[Array, "entry direction"]:
 
 
 def _copies_in(positions: Any, model: Model) -> list[tuple[int, ...]]:
-    """The coefficients, then each custom term's arrays with their copies in products."""
+    """The coefficients, then each custom term's arrays with their copies."""
     copies = dict[Any, list[int]]()
     for key, table in _custom_tables(positions.basis, model.basis):
         for index, position in enumerate(jax.tree.leaves(table)):

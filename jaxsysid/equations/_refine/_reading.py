@@ -79,8 +79,9 @@ def _as_states(
         places = list(range(len(given)))
     else:
         raise ValueError(
-            f"`data` has the variables {given}, but `model` has the states {names}. Say "
-            "which were measured with `names`, or give the others as columns of NaN."
+            f"`data` has the variables {given}, but `model` has the states {names}. "
+            "Say which were measured with `names`, or give the others as columns of "
+            "NaN."
         )
     xp = namespace(xs)
     columns = [places.index(i) if i in places else -1 for i in range(len(names))]

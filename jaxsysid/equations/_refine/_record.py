@@ -46,7 +46,7 @@ class Links(eqx.Module):
 
     Attributes:
         joined: Whether the system can be run across.
-        start, step: The time at the sample, and to the next; the step is 0 if not joined.
+        start, step: The time at the sample, and to the next, or 0 if not joined.
         times, inputs: The input samples that the link needs.
     """
 
@@ -82,7 +82,7 @@ def wrapped(differences: Float[Array, "sample state"], record: Record) -> Array:
 
 
 def time_scale(record: Record) -> Float[Array, ""]:
-    """The samples, a power of 2, in which the fastest variable moves by about a radian."""
+    """The samples, a power of 2, in which the fastest variable moves a radian."""
     xp, rows = namespace(record), np.arange(len(record.ts))
     latest = xp.maximum(nearest(~xp.isnan(record.values))[0], 0)
     held, spread = (

@@ -110,23 +110,23 @@ def refine(  # pyright: ignore[reportInconsistentOverload]
 
         Σ |(x[k] − y[k]) / σ|² + H² Σ |(x[k+1] − Φ(x[k], θ)) / σ|² / Δ[k],
 
-    where σ is each variable's noise and Δ is the step over the usual one. The horizon H
-    grows until the x[k] are one free run. If the system cannot follow the data for that
-    long, the result is that at the likeliest H.
+    where σ is each variable's noise and Δ is the step over the usual one. The horizon
+    H grows until the x[k] are one free run. If the system cannot follow the data for
+    that long, the result is that at the likeliest H.
 
     Args:
-        model: A `Model`, of which the non-zero coefficients and the arrays inside custom
-            terms are fitted; or a `Flow` or `Map`, of which every float is.
+        model: A `Model`, of which the non-zero coefficients and the arrays inside
+            custom terms are fitted; or a `Flow` or `Map`, of which every float is.
         data: As for `identify`. NaN marks a missing value, and a state that was never
             measured is a column of NaN or is left out of `names`.
         t: The step, the times, or a list of these. A map needs none.
         inputs: Controls or known parameters, `(time, input)`.
-        names: The states that the columns of `data` measure; by default their own names.
+        names: The states that the columns of `data` measure; by default their names.
         parameters: A function from the system to the fields to fit, as for
             `equinox.tree_at`: `lambda system: (system.rho, system.beta)`.
         x0: A rough state, from which the unmeasured states are first guessed.
         angles: The names or positions of states that wrap at 2π.
-        horizon: The time for which the system must run unaided, in place of that choice.
+        horizon: The time for which the system must run unaided, if not to be chosen.
         optimiser: An Optax optimiser, in place of Levenberg-Marquardt. It sees one
             vector: each parameter's change in units of its given size.
         max_steps: The most steps at one horizon: 200, or 2,000 with an `optimiser`.
@@ -187,7 +187,8 @@ def _read_method(optimiser: Any) -> Method:
         return Marquardt()
     if not (hasattr(optimiser, "init") and hasattr(optimiser, "update")):
         raise TypeError(
-            f"`optimiser` must be Optax's, such as `optax.adam(0.01)`, not {optimiser!r}."
+            f"`optimiser` must be Optax's, such as `optax.adam(0.01)`, not "
+            f"{optimiser!r}."
         )
     return Gradient(optimiser)
 
@@ -237,12 +238,16 @@ def _read_status(
     return status, failed.ok
 
 
-def _reassess(fitted: Assessment, errors: Array | None, outcome: Outcome, status: Status) -> Assessment:
+def _reassess(
+    fitted: Assessment, errors: Array | None, outcome: Outcome, status: Status
+) -> Assessment:
     """A model's statistics, brought up to date. Those of its choice of terms stand."""
     xp, earlier = namespace(fitted, outcome), fitted.standard_errors
     return dataclasses.replace(
         fitted,
-        standard_errors=earlier if errors is None else xp.where(outcome.worse, earlier, errors),
+        standard_errors=earlier
+        if errors is None
+        else xp.where(outcome.worse, earlier, errors),
         adequate=(fitted.adequate | outcome.adequate) & (status.ok | outcome.worse),
         status=status,
     )

@@ -34,7 +34,7 @@ class Point(NamedTuple):
 
 
 class Shots(NamedTuple):
-    """How far each run lands from the next state, and the derivatives of where it lands.
+    """How far each run lands from the next state, and how its landing point moves.
 
     The derivatives are in the state that it left, and then in the parameters.
     """
@@ -97,7 +97,7 @@ def pose(family: Family, record: Record) -> tuple[Problem, Point, Float[Array, "
 
 
 def _evaluate(system: Any, record: Record, link: Links, share: Any, x: Array) -> Array:
-    """The system's answer at the real state `x`, this `share` of the way along a link."""
+    """The system's answer at the real state `x`, a `share` of the way along a link."""
     t, u = link.start + share * link.step, None
     if record.form.discrete:
         t, u = link.start.astype(int), link.inputs.ravel() if link.inputs.size else None
@@ -128,7 +128,7 @@ def shoot(problem: Problem, point: Point) -> Shots:
             value = _evaluate(
                 problem.family(changes), record, link, share, state * scale
             )
-            return (value / scale,) * 2
+            return value / scale, value / scale
 
         # Reverse mode takes one pass a state, however many parameters there are.
         linearised = jax.jacrev(answer, argnums=(1, 2), has_aux=True)
@@ -237,9 +237,8 @@ def _integrate(rates: Callable, link: Links, start: Any, norm: Callable) -> Arra
         max_steps=_MOST_STEPS,
         throw=False,
     )
-    return jnp.where(
-        solution.result == diffrax.RESULTS.successful, solution.ys[0], np.nan
-    )  # pyright: ignore
+    reached = solution.result == diffrax.RESULTS.successful
+    return jnp.where(reached, solution.ys[0], np.nan)  # pyright: ignore[reportOptionalSubscript]
 
 
 def _in_batches(function: Callable, arguments: tuple, most: int) -> Array:

@@ -1,5 +1,7 @@
 """The weights of a fit, its likelihood, and the covariance of its parameters."""
 
+import functools
+
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
@@ -22,7 +24,7 @@ _UNDETERMINED = 1e10
 def weigh(
     problem: Problem, variances: Float[Array, " state"], point: Point, horizon: Array
 ) -> Weights:
-    """Weights for noise of these variances. An unmeasured state counts as the noisiest."""
+    """Weights for noise of these variances. An unmeasured state gets the largest."""
     xp = namespace(problem, point)
     present, errors = (
         ~xp.isnan(problem.record.values),
@@ -44,7 +46,7 @@ def weigh(
 def mean_squares(
     squares: Float[Array, " state"], weights: Weights
 ) -> Float[Array, " state"]:
-    """Weighted sums of squares as shares of each state's variance; 0 if not measured."""
+    """Weighted sums of squares as shares of each state's variance; 0 if unmeasured."""
     return ratio(squares, (weights.errors > 0).sum(axis=0)) / weights.typical**2
 
 
@@ -93,7 +95,6 @@ def _usual_errors(errors: Array, present: Array) -> Float[Array, "sample state"]
     xp = namespace(errors, present)
     both = xp.stack([errors, present])
     padded = xp.pad(both, ((0, 0), (_NEIGHBOURS, _NEIGHBOURS), (0, 0)))
-    around = sum(
-        (padded[:, i : i + len(errors)] for i in range(2 * _NEIGHBOURS + 1)), -both
-    )
+    windows = [padded[:, i : i + len(errors)] for i in range(2 * _NEIGHBOURS + 1)]
+    around = functools.reduce(xp.add, windows, -both)
     return xp.maximum(ratio(*around), ratio(*both.sum(axis=1))[None])
