@@ -41,7 +41,7 @@ def find_period(series: Series) -> tuple[float, bool]:
     excess = height - np.maximum(1.5 * np.sqrt(lower * upper), lower)
     excess = np.where(order >= 12, excess, -1)
     peak = np.argmax(excess)
-    floor = 5 * size * np.sqrt(series.noise / np.maximum(series.count, 1))
+    floor = 5 * size * np.sqrt(series.noise / np.maximum(series.size, 1))
     period = 4 * size / (size - 1) / np.maximum(peak, 12)
     return period, excess[peak] > floor + 1e-3 * height.max()
 

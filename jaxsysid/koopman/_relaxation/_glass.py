@@ -24,11 +24,11 @@ class Modes(NamedTuple):
         bias: What sampling adds to the rates of neutral modes, times the duration.
     """
 
-    rates: Float[Array, " mode"]
-    amplitudes: Float[Array, " mode"]
-    mean: Float[Array, ""]
-    error: Float[Array, ""]
-    bias: Float[Array, ""]
+    rates: Float[np.ndarray, " mode"]
+    amplitudes: Float[np.ndarray, " mode"]
+    mean: Float[np.ndarray, ""]
+    error: Float[np.ndarray, ""]
+    bias: Float[np.ndarray, ""]
 
 
 def no_modes() -> Modes:

@@ -46,10 +46,14 @@ class _Contest:
         self.inflation = 1 + excess / np.minimum(spare / 4, 3)
         self.error = fits.error * np.sqrt(self.inflation)
         self.bend = abs(fits.bend) + 2.5 * fits.bend_error * np.sqrt(self.inflation)
+        # The error of averaging over bins must not pass for a slow exponential.
+        slack = (3e-7 * abs(curve.values).max()) ** 2 * (curve.weights**2).sum()
         # A known oscillation has curves of its own: here it counts only if it is plain.
-        law = self.simplest(ONE, TWO, SPIRAL, THREE)
+        law = self.simplest(ONE, TWO, SPIRAL, THREE, slack=slack)
         dubious = (curve.period < 1) & (self.bend[SPIRAL] >= _MOST_BEND)
-        self.exponential = np.where(dubious, self.simplest(ONE, TWO, THREE), law)
+        self.exponential = np.where(
+            dubious, self.simplest(ONE, TWO, THREE, slack=slack), law
+        )
         law = self.simplest(POWER, POWERS, MIXED, SERIES)
         # A ripple can imitate much, unless it is seen to repeat.
         _, origin, frequency = fits.parameters[:, RIPPLED]
@@ -74,11 +78,14 @@ class _Contest:
         gain = self.at(self.cost, rival) - self.at(self.cost, law)
         return gain / self.at(self.inflation, law)
 
-    def simplest(self, *laws: int) -> Int[ndarray, " stretch"]:
+    def simplest(self, *laws: int, slack: float = 0.0) -> Int[ndarray, " stretch"]:
         """The first law, unless a later one decisively beats the best before it."""
         chosen = np.full(len(self.order), laws[0])
         for law in laws[1:]:
-            chosen = np.where(self.lead(law, chosen) > _DECISIVE, law, chosen)
+            needed = self.at(self.cost, chosen) > slack
+            chosen = np.where(
+                needed & (self.lead(law, chosen) > _DECISIVE), law, chosen
+            )
         return chosen
 
     def last(self, tails: Bool[ndarray, " stretch"]) -> int:

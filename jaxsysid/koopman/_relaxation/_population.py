@@ -75,7 +75,7 @@ def judge_population(order: Order, modes: Modes) -> Finding:
         Reason.BORDERLINE,
     )
     # Without a gap, modes slower than the mean one are certified.
-    bound = np.where(reason == Reason.ALGEBRAIC, modes.mean, np.inf)
+    bound = float(modes.mean) if reason == Reason.ALGEBRAIC else np.inf
     lengths = duration * 0.5 ** np.arange(3, -1, -1)
     points = np.linspace(0, 1, BINS) ** 2 * (len(values) - 1)
     ts, curve = (column[points.astype(int)] for column in order[:2])

@@ -19,7 +19,7 @@ _EXPLANATIONS = {
     "better than either law. Record for longer to see whether that lasts.",
     Reason.SHORT: "The record ends while the decay is under way, and too soon to tell "
     "the laws apart. Record for several times as long.",
-    Reason.NOISY: "The decay is lost in noise or irregular motion before its law shows. "
+    Reason.NOISY: "Noise or irregular motion hides the decay before its law shows. "
     "Lower the noise, average repeats, or sample more densely.",
     Reason.NO_LIMIT: "The data grow or drift, and show no limit. If they settle later, "
     "record until then. If they are phases, pass a `Fourier` library.",

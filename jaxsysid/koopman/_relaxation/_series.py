@@ -16,7 +16,7 @@ class Series(NamedTuple):
 
     Attributes:
         others: The second principal component, which completes a cycle's plane.
-        count: The number of known samples.
+        size: The number of known samples.
         variance: An estimate of the noise's variance from each sample's neighbours.
         quantum: The step of values that were rounded, else 0.
         duration: The time that 1 stands for.
@@ -25,19 +25,19 @@ class Series(NamedTuple):
     ts: Float[ndarray, " sample"]
     ys: Float[ndarray, " sample"]
     others: Float[ndarray, " sample"]
-    count: int
+    size: int
     variance: Float[ndarray, " sample"]
     quantum: float
     duration: float
 
     @property
     def known(self) -> Bool[ndarray, " sample"]:
-        return np.arange(len(self.ts)) < self.count
+        return np.arange(len(self.ts)) < self.size
 
     @property
     def noise(self) -> float:
         """The typical variance of the noise; 0.455 is the median of χ² of one value."""
-        return median(self.variance, self.known) / 0.455
+        return float(median(self.variance, self.known)) / 0.455
 
 
 def slowest_series(
@@ -89,7 +89,7 @@ def _principal(xs: ndarray) -> tuple[Float[ndarray, " variable"], float]:
     for _ in range(6):
         direction = xs @ direction @ xs
         direction /= np.linalg.norm(direction) + TINY
-    return direction, np.linalg.norm(xs @ direction)
+    return direction, float(np.linalg.norm(xs @ direction))
 
 
 def _most_complete(strengths: ndarray, known: ndarray) -> tuple[ndarray, ndarray]:
@@ -110,7 +110,7 @@ def _quanta(xs: ndarray, known: ndarray) -> Float[ndarray, " variable"]:
 def _gather(ts: ndarray, ys: ndarray, rows: ndarray, quantum: ndarray) -> Series:
     order, count = np.argsort(~rows, stable=True), rows.sum()
     ts, ys, index = ts[order] - ts[order[0]], ys[order], np.arange(len(ts))
-    duration = np.where(count > 1, ts[count - 1], 1)
+    duration = float(ts[count - 1]) if count > 1 else 1.0
     ts = np.where(index < count, ts / duration, 1 + index)
     ys = np.where((index < count)[:, None], ys, 0)
     scale = abs(ys[:, 0]).max() + 1e-100
@@ -130,7 +130,7 @@ def interpolate(
     A value cannot if it is past the end, or its stencil spans more than `reach`.
     """
     first = np.searchsorted(series.ts, times) - STENCIL // 2
-    stencil = _stencil(first, STENCIL, series.count)
+    stencil = _stencil(first, STENCIL, series.size)
     nodes = series.ts[stencil]
     offsets = np.minimum(times, 1)[:, None] - nodes
     weights = _barycentric(nodes) / np.where(offsets == 0, 1e-100, offsets)
@@ -140,7 +140,7 @@ def interpolate(
     return (weights * series.ys[stencil]).sum(axis=1), gain, sound
 
 
-def _stencil(first: ndarray, size: int, count: ndarray) -> Int[ndarray, "n size"]:
+def _stencil(first: ndarray, size: int, count: int) -> Int[ndarray, "n size"]:
     return (
         np.clip(first, 0, np.maximum(count - size, 0))[:, None] + np.arange(size)[None]
     )

@@ -140,7 +140,8 @@ def _padded(
 
 
 def _assemble(found: Finding, modes: Modes, status: Status) -> Relaxation:
-    xp, reason = namespace(found), found.reason
+    xp = namespace(found)
+    reason = xp.asarray(found.reason)
     exponential, algebraic = reason == Reason.EXPONENTIAL, reason == Reason.ALGEBRAIC
     bound = xp.where(reason == Reason.STEADY, np.inf, xp.maximum(found.bound, 0))
     result = Relaxation(
@@ -149,8 +150,8 @@ def _assemble(found: Finding, modes: Modes, status: Status) -> Relaxation:
         gap_error=xp.where(exponential, found.gap_error, np.nan),
         power=xp.where(algebraic, found.power, xp.where(exponential, np.inf, np.nan)),
         power_error=xp.where(algebraic, found.power_error, np.nan),
-        glass_order=modes.mean,
-        glass_order_error=modes.error,
+        glass_order=xp.asarray(modes.mean),
+        glass_order_error=xp.asarray(modes.error),
         evidence=found.evidence,
         status=status,
         _reason=reason,
