@@ -74,9 +74,9 @@ def _as_states(
     """Place the columns by name, or else in order if they are all there."""
     whole = len(given) in (len(names), len(names) // depth)
     if set(given) <= set(names) and (whole or given != default_names(len(given))):
-        places = [names.index(name) for name in given]
+        measured = given
     elif whole:
-        places = list(range(len(given)))
+        measured = names[: len(given)]
     else:
         raise ValueError(
             f"`data` has the variables {given}, but `model` has the states {names}. "
@@ -84,7 +84,8 @@ def _as_states(
             "NaN."
         )
     xp = namespace(xs)
-    columns = [places.index(i) if i in places else -1 for i in range(len(names))]
+    places = {name: column for column, name in enumerate(measured)}
+    columns = [places.get(name, -1) for name in names]
     return xp.column_stack([xs, np.full(len(xs), np.nan)])[:, np.array(columns)]
 
 
