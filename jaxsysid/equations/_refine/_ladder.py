@@ -31,6 +31,7 @@ _CLOSED = 1e-3
 # an input-output map is its free run, so that may miss much more.
 _ASTRAY, _ASTRAY_IF_DRIVEN = 0.05, 0.5
 _CHAOTIC = np.log(1e5)
+_LONG = 100  # time scales
 # The given system must be likelier by odds of 20 to 1 to be kept.
 _DECISIVE = 6.0
 
@@ -110,8 +111,8 @@ def _(primals: tuple, tangents: tuple) -> tuple:
 def _climb(
     assess: bool, family: Family, record: Record, method: Method, options: Options
 ) -> Outcome:
-    problem, point, pace = pose(family, record)
-    ladder = _first_ladder(problem, point, pace, options, assess)
+    problem, point = pose(family, record)
+    ladder = _first_ladder(problem, point, options, assess)
     step = functools.partial(_step, problem, method, options)
     if is_traced(ladder):
         return _outcome(
@@ -125,7 +126,7 @@ def _climb(
 
 
 def _first_ladder(
-    problem: Problem, point: Point, pace: Array, options: Options, assess: bool
+    problem: Problem, point: Point, options: Options, assess: bool
 ) -> _Ladder:
     xp, form = namespace(problem), problem.record.form
     least = (
@@ -134,7 +135,7 @@ def _first_ladder(
         else 1.0
     )
     horizon = xp.fmin(
-        xp.maximum(pace / _GROWTH, least), options.horizon / problem.usual_step
+        xp.maximum(problem.pace / _GROWTH, least), options.horizon / problem.usual_step
     )
     weights = weigh(problem, xp.ones(len(problem.scale)), point, horizon)
     fit = no_fit(point)
@@ -183,7 +184,7 @@ def _advance(
     )
     closed = fit.squares[1].sum() < _CLOSED * fit.variance * problem.conditions
     closed &= (rung.deviance > ladder.kept.deviance - 1) | (
-        rung.horizon > (record.last - record.first).max()
+        rung.horizon > record.longest
     )
     closed |= rung.horizon > _GROWTH ** (_MOST_RUNGS - 2)
     limit = options.horizon / problem.usual_step
@@ -206,10 +207,12 @@ def _follows(problem: Problem, rung: _Rung, likeliest: _Rung) -> Bool[Array, ""]
     noise = mean_squares(likeliest.fit.squares.sum(axis=0), likeliest.weights)
     missed = mean_squares(rung.fit.squares[0], rung.weights)
     near = (missed < 2 * noise + (_ASTRAY_IF_DRIVEN if driven else _ASTRAY)).all()
-    # Only a model that is right can follow chaos; any other is bent by trying to.
-    bent = (rung.fit.growth > _CHAOTIC) & (
-        rung.deviance > likeliest.deviance + problem.conditions
-    )
+    # Only a model that is right can follow chaos, or keep its phase for many cycles
+    # with no input to hold it. Any other is bent by trying to.
+    record = problem.record
+    long = (record.longest > _LONG * problem.pace) & (record.inputs.size == 0)
+    unlikely = rung.deviance > likeliest.deviance + problem.conditions
+    bent = unlikely & (long | (rung.fit.growth > _CHAOTIC))
     return near & ~bent & (rung.fit.converged | ~likeliest.fit.converged)
 
 

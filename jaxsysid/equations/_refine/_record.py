@@ -39,6 +39,11 @@ class Record(eqx.Module):
     is_complex: bool = eqx.field(static=True)
     stencil: int = eqx.field(static=True)
 
+    @property
+    def longest(self) -> Int[Array, ""]:
+        """The steps in the longest trial."""
+        return (self.last - self.first).max()
+
 
 @final
 class Links(eqx.Module):
@@ -99,8 +104,7 @@ def time_scale(record: Record) -> Float[Array, ""]:
     levels = each(variogram, xp.asarray(lags))
     noise = levels[:1]
     moved = (levels - noise > 0.25 * (1 - noise)) | (noise > 0.6)
-    longest = (record.last - record.first).max()
-    return xp.where(moved.any(axis=1), lags, longest).min() * 1.0
+    return xp.where(moved.any(axis=1), lags, record.longest).min() * 1.0
 
 
 def find_links(

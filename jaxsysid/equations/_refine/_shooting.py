@@ -64,6 +64,7 @@ class Problem(eqx.Module):
     Attributes:
         conditions: The measurements, less those that only set where a run starts.
         usual_step: The median time between samples.
+        pace: The record's `time_scale`.
     """
 
     family: Family
@@ -72,6 +73,7 @@ class Problem(eqx.Module):
     scale: Float[Array, " state"]
     conditions: Int[Array, ""]
     usual_step: Float[Array, ""]
+    pace: Float[Array, ""]
 
     def errors(
         self, states: Float[Array, "sample state"]
@@ -81,8 +83,8 @@ class Problem(eqx.Module):
         return namespace(values, states).where(values == values, states - values, 0)
 
 
-def pose(family: Family, record: Record) -> tuple[Problem, Point, Float[Array, ""]]:
-    """The problem, the point to start from, and the record's `time_scale`."""
+def pose(family: Family, record: Record) -> tuple[Problem, Point]:
+    """The problem, and the point to start from."""
     xp, pace = namespace(family, record), time_scale(record)
     links, usual_step = find_links(record, pace)
     states, missing = record.values, xp.isnan(record.values)
@@ -92,8 +94,8 @@ def pose(family: Family, record: Record) -> tuple[Problem, Point, Float[Array, "
     reached = xp.roll(links.joined, 1)
     conditions = (~missing & (links.joined | reached)[:, None]).sum()
     conditions -= len(scale) * (links.joined & ~reached).sum()
-    problem = Problem(family, record, links, scale, conditions, usual_step)
-    return problem, Point(xp.zeros(len(family.slots)), states / scale[None]), pace
+    problem = Problem(family, record, links, scale, conditions, usual_step, pace)
+    return problem, Point(xp.zeros(len(family.slots)), states / scale[None])
 
 
 def _evaluate(system: Any, record: Record, link: Links, share: Any, x: Array) -> Array:
