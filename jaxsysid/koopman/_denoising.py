@@ -96,7 +96,7 @@ def _strides(records: Records) -> Int[np.ndarray, " candidate"]:
     """Means over several steps widen the window, which slow modes in noise need."""
     widest = min(sum(records.lengths) // 200, max(records.lengths) // 20)
     if widest < 2 or records.inputs.shape[1]:
-        return np.array([1])
+        return np.array([1, 1])
     return np.geomspace(1, widest, 2 if widest < 9 else 3).round().astype(int)
 
 
@@ -105,4 +105,6 @@ def _first_estimates(
     series: Series, strides: Array, most: Array, length: int, bound: int
 ) -> tuple[Series, Realisation]:
     grid = regrid(series, length)
-    return grid, jax.lax.map(lambda stride: realise(grid, stride, most, bound), strides)
+    # The first candidate stands as it is if noise drives the system.
+    candidates = strides, jnp.arange(len(strides)) > 0
+    return grid, jax.lax.map(lambda c: realise(grid, *c, most, bound), candidates)

@@ -118,9 +118,7 @@ def _judge(
 ) -> Verdict:
     close = (_explained(series, best) > 0.8) & ~memoryless
     free = active.any() & (white | clean | close)
-    # Delays that do not close the model help only where one variable is all there is.
-    closed = ~first.saturated[0] | (series.in_use == 1)
-    driven = first.active[0].any() & closed & ~memoryless & (not series.inputs.shape[2])
+    driven = first.closed[0] & ~memoryless & (not series.inputs.shape[2])
     return Verdict(free, free | driven, free & white & ~clean)
 
 

@@ -22,19 +22,29 @@ _MOST_ROWS = 2**17
 class Realisation(NamedTuple):
     """Modes with exponents `rates` a step, and their `shapes` in the channels.
 
-    `saturated` says that the window was too short to hold every significant mode.
+    `closed` says that they are all significant, and that the window holds every mode
+    that is. With one channel there is nothing better to be had, so it need not.
     """
 
     rates: Complex[Array, " mode"]
     active: Bool[Array, " mode"]
     shapes: Complex[Array, "mode channel"]
-    saturated: Bool[Array, ""]
+    closed: Bool[Array, ""]
 
 
 def realise(
-    grid: Series, stride: Int[Array, ""], most: Int[Array, ""], bound: int
+    grid: Series,
+    stride: Int[Array, ""],
+    generous: Bool[Array, ""],
+    most: Int[Array, ""],
+    bound: int,
 ) -> Realisation:
-    """At most `most` modes, from means over `stride` steps, padded to `bound` modes."""
+    """At most `most` modes, from means over `stride` steps, padded to `bound` modes.
+
+    A short, faint oscillation can fail this test and still pass that of a fit to
+    whole trials. So two modes are offered for none and, if `generous`, for one.
+    A generous window is also short enough to leave a transient some future.
+    """
     trials, length, width = grid.values.shape
     count, controls = grid.in_use, grid.inputs.shape[2]
     spacing = -(-trials * length // _MOST_ROWS)
@@ -43,6 +53,8 @@ def realise(
     # Overlapping means repeat one another.
     independence = jnp.minimum(1.5 * spacing / stride, 1)
     lags = _choose_lags(room, independence, count, controls, bound)
+    brief = jnp.maximum(_duration(grid) // (3 * stride), 4)
+    lags = jnp.where(generous, jnp.minimum(lags, brief), lags)
     usable = (room > 2 * lags) & (lags > 0)
 
     def hankel(
@@ -81,11 +93,12 @@ def realise(
     )
     svd = singular(whitened := _whiten(predicted, noise).conj().T)
     significant = jnp.sum(svd.values > threshold) * (lags > 0)
-    active = jnp.arange(bound) < jnp.minimum(
-        significant, jnp.minimum(most, lags * count)
+    offered = jnp.where(
+        generous | (significant == 0), jnp.maximum(significant, 2), significant
     )
+    active = jnp.arange(bound) < jnp.minimum(offered, jnp.minimum(most, lags * count))
     states = leading_subspace(whitened, svd, active)
-    sizes = jnp.where(active, svd.values[:bound], 1)
+    sizes = jnp.where(active, svd.values[:bound] + 1e-100, 1)
     observed = states.conj().T @ predicted / sizes[:, None]
     # One lag on, each state's future is the dynamics applied to it.
     within = (jnp.arange(future) < lags * count)[None]
@@ -98,8 +111,17 @@ def realise(
         _rates(eigenvalues, active, stride, jnp.iscomplexobj(columns)),
         active,
         vectors.T @ (observed[:, :width] * grid.channels[None]),
-        significant > 0.75 * lags * count,
+        (significant == offered)
+        & ((significant <= 0.75 * lags * count) | (count == 1)),
     )
+
+
+def _duration(grid: Series) -> Int[Array, ""]:
+    """The steps for which the trials' energy stays above its mean, if it starts so."""
+    energy = jnp.cumsum(jnp.sum(abs(grid.values) ** 2, axis=(0, 2)))
+    samples = jnp.cumsum(grid.known.sum(axis=0))
+    excess = energy / energy[-1] - samples / samples[-1]
+    return jnp.where(excess.max() > 0.08, excess.argmax(), len(excess))
 
 
 def _choose_lags(

@@ -32,6 +32,13 @@ def test_noise_does_not_bias_a_decay_and_the_error_bars_cover_it(level):
     assert reported == pytest.approx(bound, rel=0.05)
 
 
+def test_a_brief_faint_oscillation_is_found():
+    signal = np.exp(-1.5 * TS) * np.cos(12 * TS)
+    noises = np.random.default_rng(0).normal(scale=0.3, size=(30, 500))
+    errors = [abs(jsi.edmd(signal + n, TS).exponents[0] - (-1.5 + 12j)) for n in noises]
+    assert np.mean(np.array(errors) < 1) > 0.85
+
+
 def test_a_noisy_fit_predicts_and_reconstructs_the_clean_signal():
     spectrum = jsi.edmd(noisy(SPIRAL, 0.1), TS + 5)
     np.testing.assert_allclose(spectrum.predict([1, 0], TS), SPIRAL, atol=0.015)
