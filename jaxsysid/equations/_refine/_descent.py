@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 from ...core import is_traced
 from ._elimination import Reduced, Weights, complete, eliminate
 from ._methods import Method, Step
-from ._shooting import Point, Problem, shoot
+from ._shooting import Point, Problem, run_freely, shoot
 
 Tree = TypeVar("Tree")
 
@@ -62,6 +62,8 @@ def descend(
             jnp.add, search.point, complete(search.reduced, *search.step)
         )
         trial = choose(best.steps == 0, start, trial)
+        if problem.record.driven:
+            trial = choose(problem.rigid, run_freely(problem, trial), trial)
         shots, errors = shoot(problem, trial), problem.errors(trial.states)
         squares = jnp.stack([weights.errors * errors, weights.defects * shots.defects])
         squares = (squares**2).sum(axis=1)

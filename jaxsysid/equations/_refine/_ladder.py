@@ -4,6 +4,7 @@ A joint weighs `horizon` times as much as a measurement, so the measurements cor
 fitted path over about that many samples, and in between the system runs unaided.
 """
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -23,8 +24,6 @@ from ._statistics import covariance, deviance, is_noise, mean_squares, weigh
 
 _GROWTH = 4.0
 _MOST_RUNGS = 16
-# Short horizons pull a lagged map towards a one-step fit, which it has had already.
-_FIRST_IF_LAGGED = 16.0
 # The joints are closed when they hold less than this share of the cost.
 _CLOSED = 1e-3
 # The share of a variable's variance, beyond its noise, that a path may miss. The use of
@@ -112,6 +111,9 @@ def _climb(
     assess: bool, family: Family, record: Record, method: Method, options: Options
 ) -> Outcome:
     problem, point = pose(family, record)
+    # An imposed horizon needs elastic joints, unless it spans the record.
+    short = options.horizon < record.longest * problem.usual_step
+    problem = dataclasses.replace(problem, rigid=problem.rigid & ~short)
     ladder = _first_ladder(problem, point, options, assess)
     step = functools.partial(_step, problem, method, options)
     if is_traced(ladder):
@@ -128,12 +130,8 @@ def _climb(
 def _first_ladder(
     problem: Problem, point: Point, options: Options, assess: bool
 ) -> _Ladder:
-    xp, form = namespace(problem), problem.record.form
-    least = (
-        _FIRST_IF_LAGGED
-        if form.discrete and form.depth > 1 and problem.record.inputs.size
-        else 1.0
-    )
+    xp = namespace(problem)
+    least = xp.where(problem.rigid, problem.record.longest, 1.0)
     horizon = xp.fmin(
         xp.maximum(problem.pace / _GROWTH, least), options.horizon / problem.usual_step
     )
@@ -203,13 +201,14 @@ def _advance(
 
 def _follows(problem: Problem, rung: _Rung, likeliest: _Rung) -> Bool[Array, ""]:
     """Whether the fit at this rung is still a fit to the data."""
-    driven = problem.record.form.discrete and problem.record.inputs.size > 0
+    record = problem.record
     noise = mean_squares(likeliest.fit.squares.sum(axis=0), likeliest.weights)
     missed = mean_squares(rung.fit.squares[0], rung.weights)
-    near = (missed < 2 * noise + (_ASTRAY_IF_DRIVEN if driven else _ASTRAY)).all()
+    near = (
+        missed < 2 * noise + (_ASTRAY_IF_DRIVEN if record.driven else _ASTRAY)
+    ).all()
     # Only a model that is right can follow chaos, or keep its phase for many cycles
     # with no input to hold it. Any other is bent by trying to.
-    record = problem.record
     long = (record.longest > _LONG * problem.pace) & (record.inputs.size == 0)
     unlikely = rung.deviance > likeliest.deviance + problem.conditions
     bent = unlikely & (long | (rung.fit.growth > _CHAOTIC))

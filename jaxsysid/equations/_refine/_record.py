@@ -40,6 +40,11 @@ class Record(eqx.Module):
     stencil: int = eqx.field(static=True)
 
     @property
+    def driven(self) -> bool:
+        """Whether this is the record of an input-output map."""
+        return self.form.discrete and self.inputs.size > 0
+
+    @property
     def longest(self) -> Int[Array, ""]:
         """The steps in the longest trial."""
         return (self.last - self.first).max()

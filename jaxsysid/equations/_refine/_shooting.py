@@ -1,5 +1,6 @@
 """Running the system across each link, with its derivatives."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, final
 
@@ -8,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from ...core import is_traced, namespace
 from ...systems._problem import interpolate
@@ -65,6 +66,9 @@ class Problem(eqx.Module):
         conditions: The measurements, less those that only set where a run starts.
         usual_step: The median time between samples.
         pace: The record's `time_scale`.
+        rigid: Whether every path is a free run. So it is for an input-output map whose
+            free run is already near the data: elastic joints would reward it for an
+            unstable pole, through which a path can anticipate the measurements.
     """
 
     family: Family
@@ -74,6 +78,7 @@ class Problem(eqx.Module):
     conditions: Int[Array, ""]
     usual_step: Float[Array, ""]
     pace: Float[Array, ""]
+    rigid: Bool[Array, ""]
 
     def errors(
         self, states: Float[Array, "sample state"]
@@ -94,8 +99,32 @@ def pose(family: Family, record: Record) -> tuple[Problem, Point]:
     reached = xp.roll(links.joined, 1)
     conditions = (~missing & (links.joined | reached)[:, None]).sum()
     conditions -= len(scale) * (links.joined & ~reached).sum()
-    problem = Problem(family, record, links, scale, conditions, usual_step, pace)
-    return problem, Point(xp.zeros(len(family.slots)), states / scale[None])
+    problem = Problem(
+        family, record, links, scale, conditions, usual_step, pace, xp.asarray(False)
+    )
+    point = Point(xp.zeros(len(family.slots)), states / scale[None])
+    if record.driven:
+        errors = problem.errors(settle(run_freely(problem, point)).states)
+        near = (xp.minimum(xp.abs(errors), 1e3) ** 2).sum() < (~missing).sum()
+        problem = dataclasses.replace(problem, rigid=near)
+    return problem, point
+
+
+@jax.jit
+def run_freely(problem: Problem, point: Point) -> Point:
+    """`point` with a map's states replaced by a free run of each stretch."""
+    system, scale = problem.family(point.changes), problem.scale
+
+    def step(carry: tuple, given: tuple) -> tuple:
+        link, state = given
+        state = jnp.where(carry[0], carry[1], state)
+        following = _evaluate(system, problem.record, link, 0, state * scale) / scale
+        return (link.joined, following), state
+
+    first = False, point.states[0]
+    return point._replace(
+        states=jax.lax.scan(step, first, (problem.links, point.states))[1]
+    )
 
 
 def _evaluate(system: Any, record: Record, link: Links, share: Any, x: Array) -> Array:
