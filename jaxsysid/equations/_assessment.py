@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import Status, namespace
-from ._control import settle
+from ._control import Array, settle
 from ._selection import Menu, Problem, Subset, exchange, fit_subset, select
 from ._unknowns import Unknowns
 
@@ -101,7 +101,7 @@ class Assessment(eqx.Module):
                     self._mask(rival.chosen & ~chosen),
                 )
 
-    def relation(self) -> Bool[np.ndarray, " term"]:
+    def relation(self) -> Bool[Array, " term"]:
         """The simplest terms of which a combination vanishes on the data, if any."""
         problem, menu = settle((self.problem, self.menu))
         allowed = menu.prices < np.inf
@@ -117,7 +117,7 @@ class Assessment(eqx.Module):
         involved = np.abs(shares) * norms > 1e-4 * norms[term]
         return self._mask(involved | (np.arange(len(norms)) == term)).any(axis=0)
 
-    def _mask(self, flags: Bool[np.ndarray, " unknown"]) -> np.ndarray:
+    def _mask(self, flags: Bool[Array, " unknown"]) -> np.ndarray:
         return fold(settle(self.unknowns).place(flags * 1.0), self.is_complex) != 0
 
 

@@ -7,14 +7,20 @@ first call compiles little. Under a transform the same lines are traced.
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int
+from jaxtyping import Bool, Int
 
 from ..core import is_traced, namespace
+
+# An array here is NumPy's or JAX's by the way it is called, which no static type says.
+if TYPE_CHECKING:
+    Array = Any
+else:
+    from jaxtyping import Array
 
 Tree = TypeVar("Tree")
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..core import namespace
 from ..features import Basis
 from . import _kalman
-from ._control import iterate, materialised, ratio, settle
+from ._control import Array, iterate, materialised, ratio, settle
 from ._noise import Noise, first_noise, rescore
 from ._selection import Problem, fit_subset, select
 from ._survey import Survey
@@ -197,7 +197,7 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         start: Estimate,
         covariance: Array,
     ) -> Array:
-        def step(_: int, state: tuple) -> tuple:
+        def step(_index: int, state: tuple) -> tuple:
             guess, values = state
             estimate = start._replace(guess=guess, values=values)
             problem, _, linear = regress(survey, basis, unknowns, estimate)
@@ -299,7 +299,7 @@ def _whiten(
     edge = jax.lax.cond(presence.any(), pull, lambda: jnp.zeros(unknowns.terms.shape))
     gram = grams.sum(axis=0).at[-1, :-1].add(edge.ravel()).at[:-1, -1].add(edge.ravel())
     rows = ((precision[1:] > 0) & linked[:-1, None]).sum() * 1.0
-    return gram, rows, _Linear(*lanes, filtered, undefined)
+    return gram, rows, _Linear(lanes[0], lanes[1], lanes[2], filtered, undefined)
 
 
 def _in_lanes(function: Callable[..., Any], *arguments: Any) -> Any:

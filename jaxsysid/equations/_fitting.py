@@ -4,14 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Bool
 
 from ..core import Status, is_traced, namespace, progress, require_memory
 from ..features import Basis
 from ..sparse import Solution
 from ._adequacy import NEGLIGIBLE, follows_past, follows_state, spaced
 from ._assessment import Assessment, fold, weigh
-from ._control import frozen, iterate, one_by_one, ratio, staged
+from ._control import Array, frozen, iterate, one_by_one, ratio, staged
 from ._denoising import Estimate, begin, converge, differentiable, follow, regress
 from ._form import Form
 from ._noise import block_length, block_sums
@@ -194,8 +194,8 @@ def _by_regression(rows: Rows, unknowns: Unknowns, is_complex: bool) -> Fit:
             choice = choose(short, unknowns, start, markup)
             residuals = regression.residuals(unknowns, choice.values)
             problem = short.problem(unknowns, choice.values, choice.variances)
-            menu = unknowns.menu(short.count)
-            thrifty = _thrifty(problem, menu, choice.values, short.count, False)
+            menu = unknowns.menu(short.rows)
+            thrifty = _thrifty(problem, menu, choice.values, short.rows, False)
             return (
                 choice,
                 _residuals_are_noise(rows, regression, residuals, 1024),
@@ -213,7 +213,7 @@ def _by_regression(rows: Rows, unknowns: Unknowns, is_complex: bool) -> Fit:
     unknowns, choice, markup, adequate = one_by_one(search, rows, unknowns)
     regression = regression_of(rows, unknowns)
     problem = regression.problem(unknowns, choice.values, choice.variances)
-    menu = unknowns.menu(regression.count).marked_up(markup)
+    menu = unknowns.menu(regression.rows).marked_up(markup)
     subset = one_by_one(fit_subset, problem, menu, choice.chosen)
     # A Newton step at the solution changes nothing, but carries the exact derivative.
     subset = subset._replace(
@@ -221,9 +221,9 @@ def _by_regression(rows: Rows, unknowns: Unknowns, is_complex: bool) -> Fit:
     )
     sizes = choice.chosen.reshape(unknowns.terms.shape).sum(axis=1)
     exact = _negligible(regression, regression.residuals(unknowns, choice.values)).all()
-    ample = regression.count > min(rows.terms.shape[1] // (1 + is_complex), 30)
-    decided = (regression.count > 2 * sizes.max()) & (exact | ample)
-    failures = _failures(rows.undefined, ~decided & (regression.count < 12))
+    ample = regression.rows > min(rows.terms.shape[1] // (1 + is_complex), 30)
+    decided = (regression.rows > 2 * sizes.max()) & (exact | ample)
+    failures = _failures(rows.undefined, ~decided & (regression.rows < 12))
     return _conclude(
         unknowns, problem, menu, subset, adequate, decided, failures, is_complex
     )
@@ -338,13 +338,13 @@ def _assess_solution(
     regression = regression_of(rows, unknowns)
     variances = regression.variances(unknowns, fixed != 0, fixed)[0] * rows.overlap
     problem = regression.problem(unknowns, fixed, variances)
-    menu = unknowns.menu(regression.count)
+    menu = unknowns.menu(regression.rows)
     subset = one_by_one(fit_subset, problem, menu, fixed != 0)._replace(values=values)
     adequate = _residuals_are_noise(
         rows, regression, regression.residuals(unknowns, fixed), 192
     )
-    decided = regression.count > 2 * used.sum(axis=1).max()
-    failures = _failures(rows.undefined, regression.count < 2)
+    decided = regression.rows > 2 * used.sum(axis=1).max()
+    failures = _failures(rows.undefined, regression.rows < 2)
     failures |= {
         f"`solver` failed. {why}": status.code == i + 1
         for i, why in enumerate(status.reasons)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float, Inexact
+from jaxtyping import Bool, Float, Inexact
 
 from ..core import namespace
-from ._control import materialised, nearest
+from ._control import Array, materialised, nearest
 
 _NODES = 8
 # Nodes that crowd together amplify noise; past this gain a lower order is better.

@@ -11,7 +11,8 @@ from ._track import Samples
 
 def read_samples(records: Records, derivatives: Any, form: Form) -> Samples:
     """The samples of `records`. All are complex if any are; a map counts its steps."""
-    xs, ts, inputs = records.xs, records.ts, records.inputs
+    xs, inputs = records.xs, records.inputs
+    ts: Any = records.ts
     if derivatives is not None:
         if form.depth > 1:
             raise ValueError(

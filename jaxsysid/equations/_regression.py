@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..core import is_traced, namespace, triangularise
 from ..sparse import basis_pursuit
-from ._control import each, iterate, ratio, settle
+from ._control import Array, each, iterate, ratio, settle
 from ._selection import Problem, fit_subset, select
 from ._unknowns import Unknowns
 from ._weak import Rows
@@ -20,12 +20,12 @@ _SEARCHES = 4
 class Regression(NamedTuple):
     """`terms @ coefficients.T ≈ targets`, for the unknowns' equations alone.
 
-    Known coefficients are already taken off the targets.
+    Known coefficients are already taken off the targets. `rows` counts the true rows.
     """
 
     terms: Float[Array, "row term"]
     targets: Float[Array, "row equation"]
-    count: Float[Array, ""]
+    rows: Float[Array, ""]
 
     def residuals(
         self, unknowns: Unknowns, values: Array
@@ -37,9 +37,9 @@ class Regression(NamedTuple):
     def variances(self, unknowns: Unknowns, chosen: Array, values: Array) -> tuple:
         """Each equation's variance by its residual, and the degrees of freedom."""
         xp = namespace(self, unknowns, values)
-        freedom = self.count - chosen.reshape(unknowns.terms.shape).sum(axis=1)
+        freedom = self.rows - chosen.reshape(unknowns.terms.shape).sum(axis=1)
         misfits = (self.residuals(unknowns, values) ** 2).sum(axis=0)
-        least = 1e-12 * ratio((self.targets**2).sum(axis=0), self.count)
+        least = 1e-12 * ratio((self.targets**2).sum(axis=0), self.rows)
         variances = xp.maximum(misfits / xp.maximum(freedom, 1), least)
         return xp.where(variances > 0, variances, 1), freedom
 
@@ -78,8 +78,10 @@ def shorten(regression: Regression) -> Regression:
     """The same regression in no more rows than it has columns."""
     xp, size = namespace(regression), regression.terms.shape[1]
     sides = xp.concatenate(regression[:2], axis=1)
-    factor = triangularise(sides) if is_traced(sides) else np.linalg.qr(sides, mode="r")
-    return Regression(factor[:, :size], factor[:, size:], regression.count)
+    factor: Array = (
+        triangularise(sides) if is_traced(sides) else np.linalg.qr(sides, mode="r")
+    )
+    return Regression(factor[:, :size], factor[:, size:], regression.rows)
 
 
 def sense(regression: Regression, unknowns: Unknowns) -> Bool[Array, "equation place"]:
@@ -118,7 +120,7 @@ def choose(
     up to some degree, among those that spare enough rows to tell.
     """
     xp = namespace(regression, unknowns, start, markup)
-    menu = unknowns.menu(regression.count).marked_up(markup)
+    menu = unknowns.menu(regression.rows).marked_up(markup)
     nested = unknowns.degrees.ravel()[None] <= np.array(unknowns.levels)[:, None]
     trials = xp.concatenate([nested, start[None]])
 
@@ -169,7 +171,7 @@ def screen(
         )
         single = shared._replace(targets=target[:, None])
         choice = choose(single, alone, start, 1.0)
-        menu = alone.menu(single.count)
+        menu = alone.menu(single.rows)
         problem = single.problem(alone, choice.values, choice.variances)
         return fit_subset(problem, menu, choice.chosen).gains - parts[1], choice.chosen
 

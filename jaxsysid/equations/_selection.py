@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Bool, Float
 
 from ..core import is_traced, namespace
-from ._control import ratio, settle
+from ._control import Array, ratio, settle
 
 # A unit column with a smaller squared distance from the chosen ones depends on them.
 DEPENDENT = 1e-12
@@ -105,16 +105,19 @@ def select(
     problem: Problem,
     menu: Menu,
     start: Bool[Array, " term"],
-    afresh: Bool[ArrayLike, "#equation"] = True,
-    searching: Bool[ArrayLike, ""] = True,
+    afresh: Any = True,
+    searching: Any = True,
 ) -> Subset:
     """The cheapest subset found by adding, removing and exchanging terms.
 
     Args:
-        afresh: The equations that are also searched from each of their restarts.
+        afresh: A mask of the equations that are also searched from their restarts.
         searching: If false, `start` is only fitted.
     """
-    afresh = np.ones(len(menu.restarts), bool) & afresh & searching
+    afresh = (
+        namespace(afresh, searching).broadcast_to(afresh, (len(menu.restarts),))
+        & searching
+    )
     return settle(_select(problem, menu, start, afresh, np.int64(_ALL) * searching))
 
 

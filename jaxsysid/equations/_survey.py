@@ -5,10 +5,10 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import namespace
-from ._control import by_column, frozen, masked_median, nearest, ratio
+from ._control import Array, by_column, frozen, masked_median, nearest, ratio
 from ._quadrature import Links, differentiate, flow_links, map_links
 from ._track import Track
 
@@ -38,7 +38,7 @@ class Survey(NamedTuple):
     pace: Float[Array, ""]
 
 
-def survey(track: Track, pace: Array | None = None) -> Survey:
+def survey(track: Track, pace: Array = None) -> Survey:
     """Screen `track` for spikes, bridge its short gaps and link its samples."""
     xp, fixed = namespace(track), frozen(track)
     noise, aliasing = np.zeros(len(track.scale)), np.zeros(len(track.ts))

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float, Inexact, Int
+from jaxtyping import Bool, Float, Inexact, Int
 
 from ..core import namespace
 from ..features import Basis
 from ._angles import find_jumps, unwrap
-from ._control import by_column, frozen, padded_size, ratio
+from ._control import Array, by_column, frozen, padded_size, ratio
 from ._form import Form, gather_shifted
 
 # Segments start at multiples of this, so windows fall alike in any order of trials.
@@ -132,9 +132,7 @@ def plan(
     return tuple(Piece(tuple(lanes[i::pieces]), size // count) for i in range(pieces))
 
 
-def lay_out(
-    samples: Samples, piece: Piece, form: Form, scale: Array | None = None
-) -> Track:
+def lay_out(samples: Samples, piece: Piece, form: Form, scale: Array = None) -> Track:
     """The track of one piece, by default in units of its own spread.
 
     The velocities of a second-order flow are not `present`, and have no scale yet.

@@ -6,10 +6,11 @@ from typing import Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Float, Int
 
 from ..core import namespace, require_memory
 from ..features import Basis
+from ._control import Array
 from ._form import Form
 from ._selection import Menu, Problem
 
@@ -117,13 +118,13 @@ def find_unknowns(
     rivals = np.searchsorted(np.sort(degrees), np.maximum(degrees, 1), side="right")
     prices = np.tile(2 * np.log(len(fitted) * rivals), (len(fitted), 1))
     prices[:, list(barred)] = np.inf
-    known = np.zeros(prices.shape, complex)
+    known: Array = np.zeros(prices.shape, complex)
     places = _Places(tuple(names[i] for i in fitted), basis.terms)
     _mark(prior, places, prices, known)
     ties = _eliminate(prior, places, prices, known) if prior.constraints else None
     if known.imag.any() and not is_complex:
         raise ValueError("`prior` holds a complex coefficient, but the data are real.")
-    offset = np.zeros((len(names), len(degrees)), complex)
+    offset: Array = np.zeros((len(names), len(degrees)), complex)
     offset[list(fitted)] = known
     for state, source in form.passed_on(len(names)).items():
         offset[state, basis.terms.index(names[source])] = 1

@@ -10,11 +10,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import namespace
 from ..features import Basis
-from ._control import frozen, materialised, nearest, padded_size, ratio, settle
+from ._control import Array, frozen, materialised, nearest, padded_size, ratio, settle
 from ._quadrature import Links
 from ._survey import find_pace, link
 from ._track import ALIGNMENT, Piece, Track
@@ -78,9 +78,8 @@ def join(parts: list[Rows]) -> Rows:
     if len(parts) == 1:
         return parts[0]
     xp, fields = namespace(parts), list(zip(*parts, strict=True))
-    return Rows(
-        *map(xp.concatenate, fields[:4]), *(sum(f) / len(f) for f in fields[4:])
-    )
+    shares = (sum(field) / len(field) for field in fields[4:])
+    return Rows._make([*map(xp.concatenate, fields[:4]), *shares])
 
 
 def _gather(rows: Rows, wanted: np.ndarray) -> Rows:
@@ -88,7 +87,7 @@ def _gather(rows: Rows, wanted: np.ndarray) -> Rows:
     rows, count = settle(rows), int(wanted.sum())
     size = padded_size(count) if count > 2 * rows.terms.shape[1] else count
     order = np.argsort(~wanted, kind="stable")[:size]
-    return Rows(*(part[order] for part in rows[:4]), *rows[4:])
+    return Rows._make([*(part[order] for part in rows[:4]), *rows[4:]])
 
 
 def integrate_terms(links: Links, terms: Array) -> tuple[Array, Array, Array]:
@@ -105,14 +104,9 @@ def _sample_rows(track: Track, basis: Basis, complete: Array) -> Rows:
     terms = track.lift(basis, track.values)
     usable = complete & jnp.isfinite(track.rates).all(axis=1)
     valid = usable & jnp.isfinite(terms).all(axis=1)
-    parts = (jnp.where(valid[:, None], part, 0) for part in (terms, track.rates))
-    return Rows(
-        *parts,
-        track.values,
-        valid,
-        jnp.ones(()),
-        ratio((usable & ~valid).sum(), usable.sum()),
-    )
+    terms, rates = (jnp.where(valid[:, None], part, 0) for part in (terms, track.rates))
+    undefined = ratio((usable & ~valid).sum(), usable.sum())
+    return Rows(terms, rates, track.values, valid, jnp.ones(()), undefined)
 
 
 @functools.partial(jax.jit, static_argnames="stride")
@@ -132,8 +126,8 @@ def _link_rows(
             reach / stride,
         )
         valid = (sides != 0).any(axis=1)
-    parts = jnp.split(sides, [terms.shape[1]], axis=1)
-    return Rows(*parts, states[::stride], valid, overlap, undefined)
+    terms, targets = jnp.split(sides, [terms.shape[1]], axis=1)
+    return Rows(terms, targets, states[::stride], valid, overlap, undefined)
 
 
 def _average(
