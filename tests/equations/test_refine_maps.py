@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from scipy.io import loadmat
 from scipy.signal import lfilter
 
 import jaxsysid as jsi
@@ -80,6 +81,24 @@ def test_a_lagged_map_is_fitted_by_its_free_run():
     assert found.coefficients[0, :3] == pytest.approx([0, 1.5, -0.7], abs=0.01)
     assert found.coefficients[0, 3:] == pytest.approx([1, 0.5], abs=0.1)
     assert np.array_equal(found.coefficients[1], model.coefficients[1])
+
+
+def test_the_silverbox_stays_stable_and_runs_closer(public_data):
+    record = loadmat(public_data / "data/SNLS80mV.mat")
+    us, ys = record["V1"][0, 41_000:47_000], record["V2"][0, 41_000:47_000]
+    form = jsi.equations._form.Form(discrete=True, depth=3, feedthrough=True)
+    basis = Polynomial(3).bind(form.state_names(("y",)), form.input_names(("u",)))
+    past = [ys[2:-1], ys[1:-2], ys[:-3], us[3:], us[2:-1], us[1:-2], us[:-3]]
+    columns = np.column_stack([np.ones(len(ys) - 3), *past, *np.power(past[:3], 3)])
+    cubes = [basis.terms.index(f"{name}^3") for name in basis.variables.states]
+    coefficients = np.eye(3, len(basis.terms))
+    coefficients[0, [*range(8), *cubes]] = np.linalg.lstsq(columns, ys[3:])[0]
+    model = MapModel(coefficients, basis, form)
+    before, after = (
+        np.std(each.forecast(ys[:50], len(ys) - 50, us) - ys[50:])
+        for each in (model, jsi.refine(model, ys, inputs=us))
+    )
+    assert after < before
 
 
 def test_prior_knowledge_is_kept(henon):
