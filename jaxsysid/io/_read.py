@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ..core import Trajectory, default_names
-from ._table import TIME_NAME, Table, dates, numbers, parse
+from ._table import TIME_NAME, Table, dates, is_text, numbers, parse
 
 
 def read(
@@ -31,7 +31,7 @@ def read(
             one named `t`, `time`, `date` or `year`, with or without a unit; in a file
             with no header, a first column that rises evenly. Dates become seconds.
         step: The time between rows, for a file with no column of times.
-        columns: The variables to keep, by name or position; by default all the others.
+        columns: The variables to keep, by name or position; by default all with numbers.
         decimal: `"."` or `","`, if the file leaves its decimal mark in doubt.
     """
     if decimal not in (None, ".", ","):
@@ -39,7 +39,8 @@ def read(
     try:
         table = parse(Path(path).read_text(encoding="utf-8-sig"))
         clock = _find_time(table, time, step)
-        others = [index for index in range(len(table.columns)) if index != clock]
+        indices = range(len(table.columns))
+        others = [i for i in indices if i != clock and not is_text(table, i)]
         if columns is None and table.header and not table.header[0]:
             others = [
                 index for index in others if index

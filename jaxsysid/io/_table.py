@@ -67,7 +67,8 @@ def parse(text: str) -> Table:
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip()[0] in _COMMENT and not line.upper().startswith("#N/A")
+    spreadsheet_error = re.match(r"#(N/A|[A-Z/0]+[!?])", line)
+    return line.lstrip()[0] in _COMMENT and not spreadsheet_error
 
 
 def _split(lines: list[str], separator: str) -> list[list[str]]:
@@ -104,6 +105,11 @@ def _choose_header(
     ]
     timed = [names for names in candidates if any(map(TIME_NAME.fullmatch, names))]
     return (timed or candidates or [None])[-1]
+
+
+def is_text(table: Table, index: int) -> bool:
+    """Whether a column holds notes, with no number among them."""
+    return not any(map(_VALUE.fullmatch, table.columns[index]))
 
 
 def numbers(table: Table, indices: list[int], decimal: str | None) -> list[np.ndarray]:

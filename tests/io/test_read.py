@@ -26,6 +26,7 @@ def read(tmp_path, text, **options):
         CLEAN.replace("y\n", "y\ns,m,m\n"),
         "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", ",checked\n"),
         CLEAN.replace("1e3", '"1,000.0"').replace("-", "−"),
         ",x,t,y\n0,1.5,0,-2\n1,,0.5,1e3\n2,0.25,1,4",
         "date,x,y\n2024-01-01 00:00:00,1.5,-2\n2024-01-01 00:00:00.5,,1e3\n"
@@ -60,6 +61,7 @@ def test_the_decimal_mark_can_be_given(tmp_path):
         ("a,b\n1,2\n2,3\n", "which column holds the times"),
         (CLEAN + "0.7,1,1\n", "line 5 is missing, or not after"),
         (CLEAN + "2,1\n", "line 5 has 2 cells"),
+        (CLEAN.replace("0.5", "#REF!"), "line 3 has '#REF!'"),
         (CLEAN.replace("0.25", "oops"), "line 4 has 'oops'"),
         ("t,x\n0,1,5\n1,2,5\n", "header on line 1 has 2 names"),
         ("date,x\n01/02/2024,1\n02/02/2024,2\n", "year-month-day"),

@@ -67,7 +67,7 @@ def relaxation(
     if not is_traced(ts, xs, modes, status):
         return _assemble(judge(ts, xs, modes, status.ok), modes, status)
     # Hundreds of tiny fits take a minute to compile and a fraction of a second to run.
-    arguments = jax.lax.stop_gradient((ts, xs, modes, status.ok))
+    arguments = ts, xs, modes, status.ok
     found = jax.pure_callback(
         judge, _blank(modes), *arguments, vmap_method="sequential"
     )
