@@ -14,8 +14,7 @@ from ..core import (
     read_records,
     require_memory,
 )
-from ..features import Basis, Library, Polynomial
-from ..features._terms import Variables
+from ..features import Basis, Library, Polynomial, Variables
 from ..sparse import Solution
 from ._angles import find_seams
 from ._fitting import Fit, count_rows, fit_default, fit_with, make_rows

@@ -5,7 +5,7 @@ from ._custom import Custom
 from ._kernels import RadialBasis, RandomFourier
 from ._library import Library
 from ._powers import Constant, Polynomial, PowerSeries, Time
-from ._terms import Factor
+from ._terms import Factor, Variables
 from ._waves import Fourier, PhasePairs
 
 __all__ = [
@@ -23,4 +23,5 @@ __all__ = [
     "RadialBasis",
     "RandomFourier",
     "Time",
+    "Variables",
 ]

@@ -31,7 +31,7 @@ def read(
             one named `t`, `time`, `date` or `year`, with or without a unit; in a file
             with no header, a first column that rises evenly. Dates become seconds.
         step: The time between rows, for a file with no column of times.
-        columns: The variables to keep, by name or position; by default all with numbers.
+        columns: Those to keep, by name or position; by default all with numbers.
         decimal: `"."` or `","`, if the file leaves its decimal mark in doubt.
     """
     if decimal not in (None, ".", ","):
