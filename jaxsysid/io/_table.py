@@ -164,4 +164,4 @@ def dates(table: Table, index: int) -> Any:
             f"line {table.lines[row]} has the date {column[row]!r}. Write dates as "
             "year-month-day, which cannot be misread"
         )
-    return np.asarray((stamps - stamps[0]).total_seconds())
+    return (stamps.values - stamps.values[0]) / np.timedelta64(1, "s")

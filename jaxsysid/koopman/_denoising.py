@@ -107,4 +107,6 @@ def _first_estimates(
     grid = regrid(series, length)
     # The first candidate stands as it is if noise drives the system.
     candidates = strides, jnp.arange(len(strides)) > 0
-    return grid, jax.lax.map(lambda c: realise(grid, *c, most, bound), candidates)
+    return grid, jax.lax.map(
+        lambda c: realise(grid, c[0], c[1], most, bound), candidates
+    )
