@@ -64,7 +64,7 @@ def edmd(
     """
     records = read_records(data, t, names=names, inputs=inputs)
     settings = _Settings(
-        _bind(library, records),
+        bind_library(library, records),
         None if delays is None else as_count(delays, "delays"),
         _read_tol(tol),
         None if max_rank is None else as_count(max_rank, "max_rank", minimum=1),
@@ -92,7 +92,8 @@ class _Settings:
     max_rank: int | None
 
 
-def _bind(library: Library | None, records: Records) -> Basis | None:
+def bind_library(library: Library | None, records: Records) -> Basis | None:
+    """The library's terms for a record, if it is fit for a Koopman spectrum."""
     if library is None:
         return None
     if not isinstance(library, Library):

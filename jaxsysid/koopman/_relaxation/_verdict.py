@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from ...core import Records, Status, is_traced, namespace, read_records, require_memory
 from ...features import Library
-from .._edmd import _bind
+from .._edmd import bind_library
 from ._curves import BINS
 from ._finding import Evidence, Finding, Reason
 from ._glass import Modes, certified_modes, in_turning_frame, no_modes
@@ -118,7 +118,7 @@ def _require_room(records: Records) -> None:
 
 
 def _reads_phases(library: Library | None, records: Records) -> bool:
-    basis = _bind(library, records)
+    basis = bind_library(library, records)
     if basis is None or any(part.dtype.kind == "c" for part in records.parts):
         return False
     kinds = {factor.kind for term in basis.factors for factor in term}
