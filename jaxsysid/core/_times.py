@@ -54,7 +54,8 @@ def _without_pandas(times: Any) -> Any:
     if is_pandas(times, "PeriodIndex"):
         times = times.to_timestamp()
     if is_pandas(times, "Index", "Series"):
-        return np.asarray(times.values)  # `values` drops a time zone, keeping UTC
+        zoned = getattr(times.dtype, "tz", None) is not None
+        return np.asarray(times.array.tz_convert(None) if zoned else times)
     return times
 
 

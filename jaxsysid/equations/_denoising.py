@@ -182,7 +182,7 @@ def differentiable(
     basis: Basis,
     unknowns: Unknowns,
     estimate: Estimate,
-    covariance: Array,
+    free: Bool[Array, " unknown"],
 ) -> Float[Array, " unknown"]:
     """The estimate's values, with their derivative for fixed terms and noise levels."""
     return estimate.values
@@ -195,18 +195,21 @@ def _differentiable_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         basis: Basis,
         unknowns: Unknowns,
         start: Estimate,
-        covariance: Array,
+        free: Array,
     ) -> Array:
         def step(_index: int, state: tuple) -> tuple:
             guess, values = state
             estimate = start._replace(guess=guess, values=values)
             problem, _, linear = regress(survey, basis, unknowns, estimate)
-            change = covariance @ problem.gram[:-1, -1]
+            # The fit's covariance predates the last noise levels, and would overshoot.
+            gram = problem.gram[:-1, :-1]
+            gram = jnp.where(free[:, None] & free[None], gram, jnp.diag(~free))
+            change = jnp.linalg.solve(gram, problem.gram[:-1, -1] * free)
             return guess + _smooth(
                 linear, unknowns, change
             ).correction.T, values + change
 
-        return jax.lax.fori_loop(0, 5, step, (start.guess, start.values))[1]
+        return jax.lax.fori_loop(0, 3, step, (start.guess, start.values))[1]
 
     return differentiable(*primals), jax.jvp(polish, primals, tangents)[1]
 

@@ -160,7 +160,8 @@ def _by_denoising(
     )
     if is_traced(subset):
         estimate = estimate._replace(values=subset.values)
-        values = differentiable(seen, basis, unknowns, estimate, subset.covariance)
+        free = subset.covariance.diagonal() > 0
+        values = differentiable(seen, basis, unknowns, estimate, free)
         subset = subset._replace(values=values)
     failures = _failures(estimate.undefined, count <= unknowns.terms.size)
     return _conclude(

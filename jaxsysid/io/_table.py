@@ -164,4 +164,5 @@ def dates(table: Table, index: int) -> Any:
             f"line {table.lines[row]} has the date {column[row]!r}. Write dates as "
             "year-month-day, which cannot be misread"
         )
-    return (stamps.values - stamps.values[0]) / np.timedelta64(1, "s")
+    moments = stamps.tz_convert(None).to_numpy()
+    return (moments - moments[0]) / np.timedelta64(1, "s")
