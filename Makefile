@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Two processes whose BLAS threads spin on the same cores would take ten times as long.
+PYTEST := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-all lint bench
 
 demo: $(VENV)/.package
 	$(BIN)/python examples/demo.py
 
-# Two processes whose BLAS threads spin on the same cores would take ten times as long.
 test: $(VENV)/.group-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-all: $(VENV)/.group-test
+	$(PYTEST)
 
 lint: $(VENV)/.group-lint
 	$(BIN)/ruff check .

@@ -84,6 +84,7 @@ def test_a_drifting_parameter(integrate, lorenz_rates, lorenz, check):
     check(model, lorenz.truth | {"y": lorenz.truth["y"] | {"x*t": 0.1}}, 0.01)
 
 
+@pytest.mark.slow
 def test_many_variables(integrate):
     size, ts = 8, 0.02 * np.arange(1000)
     rates = lambda t, x: (np.roll(x, -1) - np.roll(x, 2)) * np.roll(x, 1) - x + 8  # noqa: E731

@@ -34,6 +34,7 @@ def test_the_pendulum(public_data):
     }
 
 
+@pytest.mark.slow
 def test_the_silverbox(public_data):
     record = loadmat(public_data / "data/SNLS80mV.mat")
     us, ys = record["V1"][0], record["V2"][0]

@@ -95,6 +95,7 @@ def test_many_short_trials(lorenz, check, length, level):
     check(jsi.identify(trials, 0.01, names=XYZ), lorenz.truth, 0.05)
 
 
+@pytest.mark.slow
 def test_a_record_longer_than_one_piece(lorenz, check):
     model = jsi.identify(
         [lorenz.noisy(0.05, seed) for seed in range(25)],

@@ -83,6 +83,7 @@ def test_a_lagged_map_is_fitted_by_its_free_run():
     assert np.array_equal(found.coefficients[1], model.coefficients[1])
 
 
+@pytest.mark.slow
 def test_the_silverbox_stays_stable_and_runs_closer(public_data):
     record = loadmat(public_data / "data/SNLS80mV.mat")
     us, ys = record["V1"][0, 41_000:47_000], record["V2"][0, 41_000:47_000]

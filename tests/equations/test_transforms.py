@@ -34,6 +34,7 @@ def test_a_sweep_returns_each_parameter_and_isolates_a_failure(solver):
         models.as_dict()
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_noisy_fit_matches_differences(lorenz):
     xs, library = lorenz.noisy(0.01)[:1000], Polynomial(2)
     shape = np.sin(TS)[:, None] * [1, 0, 2] + xs * [0.3, 1, 0]
@@ -65,6 +66,7 @@ def test_the_gradient_of_a_regression_is_exact(lorenz, lorenz_rates, solver):
     )
 
 
+@pytest.mark.slow
 def test_constant_data_inside_jit(henon):
     found = jax.jit(lambda: jsi.identify_map(henon.xs[:60]).coefficients)()
     np.testing.assert_allclose(

@@ -130,6 +130,7 @@ def test_uneven_times_and_missing_values(level):
     )
 
 
+@pytest.mark.slow
 def test_a_field_with_a_hole_in_every_snapshot():
     rng = np.random.default_rng(1)
     field = SPIRAL @ rng.normal(size=(2, 60))
@@ -138,6 +139,7 @@ def test_a_field_with_a_hole_in_every_snapshot():
     np.testing.assert_allclose(spectrum.exponents, [MU, MU.conjugate()], atol=1e-6)
 
 
+@pytest.mark.slow
 def test_complex_trials_of_different_lengths():
     rng, rates = np.random.default_rng(0), np.array([-0.1 + 5j, -0.6 - 2j])
     trials = [
@@ -149,6 +151,7 @@ def test_complex_trials_of_different_lengths():
     assert (spectrum.standard_errors < 0.02).all()
 
 
+@pytest.mark.slow
 def test_inputs_under_noise():
     us = np.random.default_rng(1).normal(size=(2, 500))
     z = lfilter([0, 1], [1, -np.exp(MU * 0.02)], us)

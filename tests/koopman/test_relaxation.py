@@ -130,6 +130,7 @@ def test_bad_input_is_refused():
 @pytest.mark.parametrize(
     ("rank", "strength", "verdict"), [(2, 1.0, "exponential"), (200, 1.75, "algebraic")]
 )
+@pytest.mark.slow
 def test_a_small_glass_from_wrapped_phases_in_a_turning_frame(rank, strength, verdict):
     ts = 0.01 * np.arange(3001)
     glass = jsi.systems.Daido.random(

@@ -17,6 +17,7 @@ def oscillator(damping):
     return jsi.simulate(field, np.array([1.0, 0.0]), TS).xs
 
 
+@pytest.mark.slow
 def test_a_batch_mixes_clean_noisy_and_bad_members():
     xs = np.asarray(oscillator(0.3))
     batch = np.stack([xs, xs + 0.03 * NOISE, xs + np.inf])
@@ -61,6 +62,7 @@ def test_gradients_follow_the_truncated_subspace(shape):
     assert slope(0.0)[1] == pytest.approx(float(difference), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_plain_gradient_through_a_truncated_library():
     ts = np.arange(3000) * 0.005
 
