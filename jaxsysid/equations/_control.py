@@ -100,6 +100,18 @@ def one_by_one(function: Callable[..., Tree], *arguments: Any) -> Tree:
     return function(*frozen(arguments))
 
 
+def in_turn(function: Callable[..., Tree], *arguments: Any) -> Tree:
+    """`function(*arguments)`, derivative and all. On a CPU, `vmap` of it is a loop.
+
+    One member's intermediate arrays stay in the cache, where a whole batch's would not.
+    """
+    if not is_traced(arguments) or jax.default_backend() != "cpu":
+        return function(*arguments)
+    looped = jax.custom_jvp(jax.custom_batching.sequential_vmap(function))
+    looped.defjvp(functools.partial(jax.jvp, function))
+    return looped(*arguments)
+
+
 def padded_size(size: int) -> int:
     """The least of 32, 48, 64, 96, 128, ... that holds `size`."""
     power = max(32, 1 << (size - 1).bit_length())

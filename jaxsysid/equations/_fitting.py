@@ -11,7 +11,7 @@ from ..features import Basis
 from ..sparse import Solution
 from ._adequacy import NEGLIGIBLE, follows_past, follows_state, spaced
 from ._assessment import Assessment, fold, weigh
-from ._control import Array, frozen, iterate, one_by_one, ratio, staged
+from ._control import Array, frozen, in_turn, iterate, one_by_one, ratio, staged
 from ._denoising import Estimate, begin, converge, differentiable, follow, regress
 from ._form import Form
 from ._noise import block_length, block_sums
@@ -71,7 +71,7 @@ def fit_with(
             f"(term, target), here {factors.shape}."
         )
     found = found if is_traced(found) else np.asarray(found)
-    return _assess_solution(found, factors, solution.status, rows, unknowns)
+    return in_turn(_assess_solution, found, factors, solution.status, rows, unknowns)
 
 
 @staged("lengths", "form")

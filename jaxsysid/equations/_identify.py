@@ -1,6 +1,7 @@
 """`identify` and `identify_map`: from records to a `Model`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..core import (
 from ..features import Basis, Library, Polynomial, Variables
 from ..sparse import Solution
 from ._angles import find_seams
+from ._control import in_turn
 from ._fitting import Fit, count_rows, fit_default, fit_with, make_rows
 from ._form import Form
 from ._model import FlowModel, MapModel
@@ -154,7 +156,7 @@ def _fit(
     if solver is None:
         coefficients, assessment = fit_default(samples, basis, unknowns, **layout)
     else:
-        rows = make_rows(samples, basis, **layout)
+        rows = in_turn(functools.partial(make_rows, **layout), samples, basis)
         offered = np.tile(~np.isin(np.arange(len(basis.terms)), barred), 1 + is_complex)
         rows = rows._replace(terms=rows.terms * offered[None]) if barred else rows
         coefficients, assessment = fit_with(solver, rows, unknowns, is_complex)
