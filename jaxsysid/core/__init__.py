@@ -6,7 +6,7 @@ from ._progress import progress
 from ._records import Records, read_records
 from ._status import Status
 from ._system import Flow, Map
-from ._tracing import is_traced, namespace
+from ._tracing import is_traced, namespace, round_up, under_jit
 from ._trajectory import Trajectory, default_names
 from ._trigonometry import cos_sin
 
@@ -26,6 +26,8 @@ __all__ = [
     "read_records",
     "require_memory",
     "require_x64",
+    "round_up",
     "safe_norm",
     "triangularise",
+    "under_jit",
 ]

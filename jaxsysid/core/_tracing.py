@@ -1,4 +1,4 @@
-"""Telling concrete values from those inside a JAX transform."""
+"""Telling concrete values from those inside a JAX transform, and sharing programs."""
 
 from typing import Any
 
@@ -19,3 +19,17 @@ def is_traced(*trees: Any) -> bool:
 def namespace(*trees: Any) -> Any:
     """`jax.numpy` for traced values, else NumPy, whose small steps compile nothing."""
     return jnp if is_traced(*trees) else np
+
+
+def round_up(size: int) -> int:
+    """The next of 1, 2, 3, 4, 6, 8, 12, ..., so that similar sizes share a program."""
+    unit = 2 ** max(size.bit_length() - 2, 0)
+    return -(-size // unit) * unit
+
+
+def under_jit() -> bool:
+    """Whether even a stage with concrete arguments would give a traced result."""
+    return is_traced(_nothing())
+
+
+_nothing = jax.jit(lambda: 0)

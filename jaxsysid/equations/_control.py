@@ -10,11 +10,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..core import is_traced, namespace
+from ..core import is_traced, namespace, round_up, under_jit
 
 # An array here is NumPy's or JAX's by the way it is called, which no static type says.
 if TYPE_CHECKING:
@@ -46,12 +45,6 @@ def frozen(tree: Tree) -> Tree:
     return jax.lax.stop_gradient(tree) if is_traced(tree) else tree
 
 
-@jax.jit
-def _probe() -> Array:
-    """A value that is traced inside `jit`, even where all the data are constants."""
-    return jnp.zeros(())
-
-
 def staged(*static: str) -> Callable[[Function], Function]:
     """Compile a function as a whole when its arguments are traced, and only then."""
 
@@ -60,7 +53,7 @@ def staged(*static: str) -> Callable[[Function], Function]:
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
-            version = compiled if is_traced(arguments, _probe()) else function
+            version = compiled if is_traced(arguments) or under_jit() else function
             return version(*arguments, **options)
 
         return cast(Function, call)
@@ -83,7 +76,7 @@ def iterate(
     unfinished: Callable[[Tree], Any], step: Callable[[Tree], Tree], state: Tree
 ) -> Tree:
     """Apply `step` while `unfinished(state)`."""
-    if is_traced(_probe()):
+    if under_jit():
         return jax.lax.while_loop(unfinished, step, state)
     while unfinished(state):
         state = step(state)
@@ -114,8 +107,7 @@ def in_turn(function: Callable[..., Tree], *arguments: Any) -> Tree:
 
 def padded_size(size: int) -> int:
     """The least of 32, 48, 64, 96, 128, ... that holds `size`."""
-    power = max(32, 1 << (size - 1).bit_length())
-    return power * 3 // 4 if 32 < size <= power * 3 // 4 else power
+    return round_up(max(size, 32))
 
 
 def nearest(

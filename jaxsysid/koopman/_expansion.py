@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
+from ..core import round_up
 from ._chart import Chart
 from ._lifting import TILE, Lifting
 from ._pairs import Pairs
 from ._pencil import Pencil
-from ._sweep import round_up, sweep, window
+from ._sweep import sweep, window
 
 Observable = Callable[[Inexact[Array, " state"]], Inexact[Array, "..."]]
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
-from ..core import is_traced, namespace, safe_norm, triangularise
+from ..core import is_traced, namespace, round_up, safe_norm, triangularise
 from ._chart import Chart, NarrowChart, WideChart
 from ._expansion import GalerkinExpansion, Modes, Solved
 from ._lifting import Lifting
@@ -16,7 +16,6 @@ from ._pairs import Pairs
 from ._pencil import Pencil, eigenpairs, form_pencil
 from ._reduction import Core, reduce
 from ._subspace import Singular, leading_subspace, singular
-from ._sweep import round_up
 
 # A trusted eigenfunction strays from its exponential by at most this, over the record
 # or three of its lifetimes.

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
 
-from ..core import is_traced, namespace
+from ..core import is_traced, namespace, round_up, under_jit
 from ..features import Group, Points
-from ._sweep import round_up, sweep, under_jit, window
+from ._sweep import sweep, window
 
 # A tile of 16 MB stays near the cache, and the allocator reuses its pages.
 TILE = 2**21

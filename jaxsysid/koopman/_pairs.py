@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
-from ..core import Records, is_traced, namespace
+from ..core import Records, is_traced, namespace, under_jit
 from ._lifting import TILE, whole_windows
-from ._sweep import under_jit
 
 # Times that were rounded on saving still count as even.
 _JITTER = 0.02

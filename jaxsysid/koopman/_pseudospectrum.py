@@ -5,11 +5,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float
 
-from ..core import is_traced, progress
+from ..core import is_traced, progress, round_up
 from ._lanczos import least_singular_values, schur_form
 from ._lifting import TILE
 from ._pencil import Pencil
-from ._sweep import round_up, window
+from ._sweep import window
 
 # Below this rank, an SVD a point takes less time than compiling anything cleverer.
 _SMALL = 64

@@ -13,10 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Inexact
 
-from ..core import is_traced, namespace, progress, require_memory, triangularise
+from ..core import (
+    is_traced,
+    namespace,
+    progress,
+    require_memory,
+    round_up,
+    triangularise,
+)
 from ._compression import BLOCK, TimeBlock, compress
 from ._lifting import TILE, Chunk, Lifting
-from ._sweep import round_up, sweep, window
+from ._sweep import sweep, window
 from ._update import update_triangle
 
 # Up to this many columns are kept as they are, however few the rows.

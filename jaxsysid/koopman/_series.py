@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
-from ..core import Records, is_traced, namespace
-from ._sweep import round_up
+from ..core import Records, is_traced, namespace, round_up
 
 # Gaps of up to this many steps are bridged when a first estimate needs even samples.
 _BRIDGE = 8

@@ -13,20 +13,6 @@ from ..core import is_traced, namespace, progress
 Carry = TypeVar("Carry")
 
 
-def round_up(size: int) -> int:
-    """The next of 1, 2, 3, 4, 6, 8, 12, ..., so that similar sizes share a program."""
-    unit = 2 ** max(size.bit_length() - 2, 0)
-    return -(-size // unit) * unit
-
-
-def under_jit() -> bool:
-    """Whether even a stage with concrete arguments would give a traced result."""
-    return is_traced(_nothing())
-
-
-_nothing = jax.jit(lambda: 0)
-
-
 def window(array: Any, start: Int[ArrayLike, ""], size: int) -> Any:
     """`size` rows from `start`, with zeros past the end."""
     if is_traced(array, start):
