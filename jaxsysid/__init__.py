@@ -5,7 +5,15 @@ import jax
 # Ranks are cut near 1e-8 and coefficients span many decades: float32 cannot do either.
 jax.config.update("jax_enable_x64", True)
 
-from . import features, plot, sparse, systems  # noqa: E402
+from . import (  # noqa: E402
+    analysis,
+    features,
+    networks,
+    plot,
+    reservoir,
+    sparse,
+    systems,
+)
 from .core import Flow, Map, Trajectory  # noqa: E402
 from .equations import Model, Prior, identify, identify_map, refine  # noqa: E402
 from .io import read  # noqa: E402
@@ -20,14 +28,17 @@ __all__ = [
     "Relaxation",
     "Spectrum",
     "Trajectory",
+    "analysis",
     "edmd",
     "features",
     "identify",
     "identify_map",
+    "networks",
     "plot",
     "read",
     "refine",
     "relaxation",
+    "reservoir",
     "simulate",
     "sparse",
     "spectral_measure",

@@ -2,8 +2,10 @@
 
 from ._catalogue import (
     Duffing,
+    FoodChain,
     Henon,
     Ikeda,
+    Logistic,
     Lorenz,
     LotkaVolterra,
     Rossler,
@@ -19,10 +21,12 @@ from ._simulate import simulate
 __all__ = [
     "Daido",
     "Duffing",
+    "FoodChain",
     "Henon",
     "Ikeda",
     "Kuramoto",
     "LieGenerator",
+    "Logistic",
     "Lorenz",
     "LotkaVolterra",
     "MeanField",

@@ -115,6 +115,52 @@ class LotkaVolterra(Flow):
         )
 
 
+class FoodChain(Flow):
+    """McCann and Yodzis's resource R, consumer C and predator P:
+
+        R' = R(1 − R/k) − x_c y_c CR/(R + R₀)
+        C' = x_c C(y_c R/(R + R₀) − 1) − x_p y_p PC/(C + C₀)
+        P' = x_p P(y_p C/(C + C₀) − 1)
+
+    The default is chaotic. The predator dies out once the capacity k nears 1.
+    """
+
+    k: Float[ArrayLike, ""] = parameter(0.99)
+    xc: Float[ArrayLike, ""] = parameter(0.4)
+    yc: Float[ArrayLike, ""] = parameter(2.009)
+    xp: Float[ArrayLike, ""] = parameter(0.08)
+    yp: Float[ArrayLike, ""] = parameter(2.876)
+    r0: Float[ArrayLike, ""] = parameter(0.16129)
+    c0: Float[ArrayLike, ""] = parameter(0.5)
+    names: ClassVar = ("R", "C", "P")
+
+    def __call__(
+        self, t: ArrayLike, x: Inexact[Array, "3"], u: Any = None
+    ) -> Inexact[Array, "3"]:
+        r, c, p = x
+        grazing = c * r / (r + self.r0) * self.xc * self.yc
+        hunting = p * c / (c + self.c0) * self.xp * self.yp
+        return jnp.stack(
+            [
+                r * (1 - r / self.k) - grazing,
+                grazing - c * self.xc - hunting,
+                hunting - p * self.xp,
+            ]
+        )
+
+
+class Logistic(Map):
+    """x ↦ rx(1 − x). It is chaotic at the default, and escapes for r > 4."""
+
+    r: Float[ArrayLike, ""] = parameter(3.8)
+    names: ClassVar = ("x",)
+
+    def __call__(
+        self, t: ArrayLike, x: Inexact[Array, "*state"], u: Any = None
+    ) -> Inexact[Array, "*state"]:
+        return x * (1 - x) * self.r
+
+
 class Henon(Map):
     """x ↦ 1 − ax² + y, y ↦ bx."""
 

@@ -16,6 +16,8 @@ IKEDA = 1 + 0.9 * (2 + 3j) * np.exp(1j * (0.4 - 6 / 14))
         (systems.VanDerPol(2), [2, 3], [3, -20]),
         (systems.Duffing(gamma=0.5), [2, 3], [3, -6.9 + 0.5 * np.cos(1.2)]),
         (systems.LotkaVolterra(), [2, 3], [-3, -3]),
+        (systems.FoodChain(2, 1, 2, 3, 4, 1, 2), [1, 2, 3], [-1.5, -18, 9]),
+        (systems.Logistic(3), [0.25], [0.5625]),
         (systems.Henon(), [2, 3], [-1.6, 0.6]),
         (systems.StandardMap(2), [np.pi / 2, 1], [np.pi / 2 + 3, 3]),
         (systems.Ikeda(), [2, 3], [IKEDA.real, IKEDA.imag]),

@@ -1,0 +1,1 @@
+"""Exponents, bifurcations and collapse of any flow or map."""

@@ -1,0 +1,1 @@
+"""Networks from the time series of their nodes."""

@@ -1,0 +1,1 @@
+"""Echo-state networks, for systems that have no sparse equations."""
