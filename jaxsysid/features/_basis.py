@@ -2,11 +2,14 @@
 
 import abc
 import functools
+import itertools
 import operator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Inexact, Int, Real
 
 from ._terms import Term, Variables
@@ -101,6 +104,39 @@ class Basis(eqx.Module):
             None if v is None else jnp.atleast_1d(jnp.asarray(v))[None] for v in (x, u)
         )  # pyright: ignore[reportAssignmentType]
         return self.lift(x, u, None if t is None else jnp.reshape(t, 1))[0]
+
+    def select(self, positions: Sequence[int]) -> Self:
+        """The terms at these positions, in their present order."""
+        wanted = np.isin(np.arange(len(self.terms)), positions)
+        masks = np.split(wanted, np.cumsum([len(group) for group in self.groups]))
+        groups = zip(self.groups, map(np.flatnonzero, masks), strict=False)
+        return type(self)(
+            tuple(group[rows] for group, rows in groups if len(rows)),
+            self.variables,
+            tuple(itertools.compress(self.terms, wanted)),
+            tuple(itertools.compress(self.factors, wanted)),
+        )
+
+    def unroll(
+        self,
+        x: Inexact[Array, " state"],
+        u: Inexact[Array, " input"] | None,
+        t: Real[ArrayLike, ""],
+    ) -> Iterator[Inexact[Array, ""]]:
+        """Every term at one state, with monomials written out as products.
+
+        For a few terms under `vmap`, that is several times as fast as the tables.
+        """
+        u = jnp.zeros(0) if u is None else u
+        values, factors = [*x, *u, jnp.asarray(t, float)], iter(self.factors)
+        for group in self.groups:
+            terms = list(itertools.islice(factors, len(group)))
+            if any(factor.kind != "variable" for term in terms for factor in term):
+                yield from group(Points(x[:, None], u[:, None], values[-1][None]))[:, 0]
+                continue
+            for term in terms:
+                powers = (values[f.variables[0]] ** f.power for f in term)
+                yield functools.reduce(operator.mul, powers, jnp.ones(()))
 
     def lift(
         self,

@@ -49,14 +49,17 @@ class Progress(NamedTuple):
     stalled: Bool[Array, ""]
 
 
-def _rms(x: Array) -> Array:
-    return jnp.sqrt(jnp.mean(x**2))
+def _rms(x: Array, axis: int | None = None) -> Array:
+    return jnp.sqrt(jnp.mean(x**2, axis=axis))
 
 
-def _scaled_error(error: Array | ErrorPair, allowed: Array) -> Array:
+def scaled_error(
+    error: Array | ErrorPair, allowed: Array, axis: int | None = None
+) -> Array:
+    """The root mean square of a step's error, in units of what is `allowed`."""
     if not isinstance(error, ErrorPair):
-        return _rms(error / allowed)
-    fifth, third = (_rms(part / allowed) for part in error)
+        return _rms(error / allowed, axis)
+    fifth, third = (_rms(part / allowed, axis) for part in error)
     return jnp.where(fifth == 0, 0, fifth * (fifth / jnp.hypot(fifth, third / 10)))
 
 
@@ -145,7 +148,7 @@ class Controller(diffrax.AbstractStepSizeController):
         peak = jnp.maximum(state.peak, jnp.abs(y0).max())
         size = jnp.maximum(jnp.abs(y0), jnp.abs(y1))
         allowed = self.tolerance(size, jnp.where(state.noisy, peak, 0))
-        error = _scaled_error(y_error, allowed)
+        error = scaled_error(y_error, allowed)
         error = jnp.where(finite & ~jnp.isnan(error), error, np.inf)
 
         # A jump in the rate is crossed by force, where time cannot be cut finer.

@@ -4,6 +4,7 @@ Diffrax's own eighth-order method interpolates to fifth order only, so the value
 it saves between its steps are far less accurate than the steps themselves.
 """
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import diffrax
@@ -13,6 +14,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ._tableau import DENSE, ERRORS, NODES, STAGES
+
+Field = Callable[[Array, Array], Array]
 
 _END = 12
 _FIRST, _LAST = np.eye(16)[[0, _END]]
@@ -31,8 +34,45 @@ class ErrorPair(NamedTuple):
 
 def _combine(weights: Any, rates: Float[Array, "stage *state"]) -> Array:
     """Σ weights × rates, written out so that XLA fuses it and skips known zeros."""
-    stages = np.flatnonzero(weights) if isinstance(weights, np.ndarray) else range(15)
+    known = isinstance(weights, np.ndarray)
+    stages = np.flatnonzero(weights) if known else range(len(rates) - 1)
     return jax.tree.reduce(jnp.add, [weights[i] * rates[i] for i in stages])
+
+
+def _stages(
+    field: Field, t0: Array, step: Array, y0: Array, rate: Array, count: int
+) -> Float[Array, "stage *state"]:
+    """The rates at the first `count` stages of a step, of which the first is `rate`."""
+
+    def add_stage(carry: tuple, stage: tuple) -> tuple[tuple, None]:
+        (y, rates), (index, node, following) = carry, stage
+        rate = field(t0 + node * step, y)
+        rates = jax.lax.dynamic_update_index_in_dim(rates, rate, index, 0)
+        return (y0 + step * _combine(following, rates), rates), None
+
+    # A loop, so that the system is compiled once and not fifteen times.
+    rates = jnp.zeros((count, *y0.shape)).at[0].set(rate)
+    start = y0 + step * NODES[1] * rate, rates
+    stages = np.arange(16), NODES, np.roll(STAGES, -1, axis=0)
+    return jax.lax.scan(add_stage, start, [part[1:count] for part in stages])[0][1]
+
+
+def bare_step(
+    field: Field, t0: Array, step: Array, y0: Array, rate: Array
+) -> tuple[Array, Array, ErrorPair]:
+    """The state and the rate after a step with no dense output, and its errors."""
+    rates = _stages(field, t0, step, y0, rate, _END + 1)
+    errors = ErrorPair(*(step * _combine(row, rates) for row in ERRORS))
+    return y0 + step * _combine(_CHANGE, rates), rates[_END], errors
+
+
+def dense_step(
+    field: Field, t0: Array, step: Array, y0: Array
+) -> Callable[[Array], Array]:
+    """The state within a step, as a function of time."""
+    rates = _stages(field, t0, step, y0, field(t0, y0), 16)
+    coefficients = tuple(step * _combine(row, rates) for row in _POLYNOMIAL)
+    return _Interpolant(t0, t0 + step, y0, coefficients).evaluate
 
 
 class _Interpolant(diffrax.AbstractLocalInterpolation):
@@ -83,18 +123,9 @@ class Dop853(diffrax.AbstractAdaptiveSolver):
         made_jump: Any,
     ) -> tuple[Array, ErrorPair, dict[str, Any], Array, diffrax.RESULTS]:
         step = t1 - t0
-
-        def add_stage(carry: tuple, stage: tuple) -> tuple[tuple, None]:
-            (y, rates), (index, node, following) = carry, stage
-            rate = terms.vf(t0 + node * step, y, args)
-            rates = jax.lax.dynamic_update_index_in_dim(rates, rate, index, 0)
-            return (y0 + step * _combine(following, rates), rates), None
-
-        # A loop, so that the system is compiled once and not fifteen times.
-        rates = jnp.zeros((16, *y0.shape)).at[0].set(solver_state)
-        start = y0 + step * NODES[1] * solver_state, rates
-        stages = np.arange(1, 16), NODES[1:], np.roll(STAGES, -1, axis=0)[1:]
-        (_, rates), _ = jax.lax.scan(add_stage, start, stages)
+        rates = _stages(
+            lambda t, y: terms.vf(t, y, args), t0, step, y0, solver_state, 16
+        )
         coefficients = tuple(step * _combine(row, rates) for row in _POLYNOMIAL)
         errors = ErrorPair(*(step * _combine(row, rates) for row in ERRORS))
         dense = {"y0": y0, "coefficients": coefficients}
