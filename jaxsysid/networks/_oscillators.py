@@ -1,0 +1,203 @@
+"""Reconstructing a network of oscillators, with their equations."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from ..core import Status, is_traced, namespace, require_memory
+from ..equations import FlowModel, MapModel
+from ..equations._control import one_by_one, ratio
+from ..features import Basis, Constant, Fourier, Library, Polynomial, Variables
+from ._coupled import CoupledFlow, CoupledMap, Expansion
+from ._designs import Terms
+from ._hidden import unexplained
+from ._network import links, require_nodes
+from ._oscillator_network import OscillatorNetwork, link_weights
+from ._passes import Progress, fit_nodes
+from ._samples import Observed, Samples, lay_out, read_observed
+from ._search import profit
+
+Pairs = Float[Array, "node node"]
+
+_FEWEST_ROWS, _LANDMARKS = 8, 64
+
+
+def from_oscillators(
+    data: Any,
+    t: Any = None,
+    *,
+    library: Library | None = None,
+    coupling: Library | None = None,
+    derivatives: Any = None,
+    discrete: bool = False,
+    names: Sequence[str] | None = None,
+) -> OscillatorNetwork:
+    """Find F_i and C_ij in x_i' = F_i(x_i) + Σ_j C_ij (g(x_j) − g(x_i)).
+
+    For phases, the coupling is Σ_j C_ij g(x_j − x_i). Each equation's terms minimise
+    −2 log(likelihood) plus a price for each. Prices fall for the terms that other
+    nodes have, for the variables through which other links act, and for the reverse
+    of a link if links tend to be returned.
+
+    Args:
+        data: `(time, node, variable)`, or `(time, node)` for one variable; a
+            `Trajectory` or DataFrame; or several records, as a list or along a further
+            first axis. NaN marks a missing value.
+        t: The step, the times, or a list of these, unless the data carry times.
+        library: The candidate terms of F. By default `Polynomial(3)`, and for phases
+            `Constant() + Fourier(1)`.
+        coupling: The candidate terms of g: `Polynomial(1)` for linear coupling, a
+            higher degree for a power series, or `Fourier(k)` for phases. A flow of one
+            variable can oscillate only as a phase, so the default is then
+            `Fourier(1)`. It is `Polynomial(1)` for other flows, and `Polynomial(2)`
+            for maps, which often pass on their images.
+        derivatives: Measured rates, laid out like `data`. The samples then need no
+            order and no times, and may be fewer than the unknowns.
+        discrete: Whether the nodes are maps. The left side is then the next state.
+        names: The names of a node's variables.
+
+    >>> t = np.linspace(0, 20, 400)
+    >>> lag = 2 * np.arctan(0.6 + 0.8 * np.tan(0.4 * t))  # lag' = 1 - 0.6 sin(lag)
+    >>> phases = np.column_stack([2 * t, 2 * t - lag])
+    >>> from_oscillators(phases, t).weights.round(6).tolist()
+    [[0.0, 0.0], [0.6, 0.0]]
+    """
+    if discrete and derivatives is not None:
+        raise ValueError("A map has no `derivatives`. Drop them, or drop `discrete`.")
+    observed = read_observed(data, t, derivatives, names, discrete)
+    terms = _bind(observed, library, coupling, discrete)
+    samples = lay_out(observed, discrete, terms.phases)
+    measured = derivatives is not None
+    flow = not discrete and not measured
+    status = _check(observed, samples, terms, flow)
+    status.throw()
+
+    fit = functools.partial(fit_nodes, terms=terms, flow=flow, exact=measured)
+    done = one_by_one(jax.jit(fit), samples) if is_traced(samples) else fit(samples)
+    xp, values = namespace(done, status), done.fits.values
+    values = xp.where(status.ok, values, np.nan)
+    matrices = terms.links(values)
+    weights = link_weights(matrices, terms.phases)
+    nodes = (MapModel if discrete else FlowModel)(terms.own_part(values), terms.own)
+    coupled = Expansion(matrices, terms.coupling, terms.phases)
+    lacking, hidden = unexplained(done.misses, samples.changes, flow)
+    undetermined = _undetermined(done, terms, weights)
+    return OscillatorNetwork(
+        *links(weights, _evidence(done, terms), undetermined, status),
+        observed.nodes,
+        model=(CoupledMap if discrete else CoupledFlow)(nodes, coupled, stacked=True),
+        explained=~lacking & status.ok,
+        hidden_neighbours=hidden & ~undetermined.any(axis=1),
+        synchronised=done.synchronised,
+        landmarks=samples.states[
+            np.linspace(0, len(samples.ts) - 1, _LANDMARKS).astype(int), 0
+        ],
+    )
+
+
+def _bind(observed: Observed, library: Any, coupling: Any, discrete: bool) -> Terms:
+    """The candidate terms, once it is known that they fit in memory."""
+    for argument, given in (("library", library), ("coupling", coupling)):
+        if not (given is None or isinstance(given, Library)):
+            raise TypeError(
+                f"`{argument}` must be one of `jsi.features`, such as `Polynomial(1)` "
+                f"or, for phases, `Fourier(1)`; not {given!r}."
+            )
+    size, variables = len(observed.nodes), observed.variables
+    if coupling is None:
+        linear = Polynomial(1) if variables[1:] else Fourier(1)
+        coupling = Polynomial(2) if discrete else linear
+    require_nodes(size, "data", 200)
+    own_count, count = (
+        part.count_terms(Variables(variables, ()))
+        for part in (library or Polynomial(3), coupling)
+    )
+    columns, length = own_count + size * count, sum(observed.records.lengths)
+    require_memory(
+        columns * (64 * length + 16 * columns + 250 * size * len(variables)),
+        f"A fit of {columns:,} unknowns to {length:,} samples for each of {size:,} nodes",
+        "Use fewer terms or samples, and check that `data` is (time, node, variable).",
+    )
+    sent = _without_constant(coupling.bind(variables))
+    if not sent.terms or sent.uses_time:
+        raise ValueError("`coupling` needs terms in the state, and none in time.")
+    phases = all(f.kind in ("sin", "cos") for term in sent.factors for f in term)
+    if library is None:
+        library = Constant() + Fourier(1) if phases else Polynomial(3)
+    # A coupling that is not diffusive leaves its terms in the node's own equations.
+    if not phases:
+        library = library + coupling
+    elif discrete:
+        library = library + Polynomial(1)
+    return Terms(library.bind(variables), sent, phases)
+
+
+def _without_constant(basis: Basis) -> Basis:
+    """The terms but 1, which is the same at every node."""
+    kept = [index for index, term in enumerate(basis.factors) if term]
+    starts = np.cumsum([0, *map(len, basis.groups)])
+    rows = (
+        np.flatnonzero(np.isin(start + np.arange(len(group)), kept))
+        for start, group in zip(starts, basis.groups, strict=False)
+    )
+    return Basis(
+        tuple(
+            group[each]
+            for group, each in zip(basis.groups, rows, strict=True)
+            if len(each)
+        ),
+        basis.variables,
+        tuple(basis.terms[index] for index in kept),
+        tuple(basis.factors[index] for index in kept),
+    )
+
+
+def _check(observed: Observed, samples: Samples, terms: Terms, flow: bool) -> Status:
+    if (
+        terms.own.uses_time
+        and observed.records.ts is None
+        and observed.rates is not None
+    ):
+        raise ValueError("`library` has terms in time, so `t` is needed.")
+    xp, linked = namespace(samples), samples.links.linked
+    jumps = ratio((samples.changes**2).sum(axis=0), linked.sum())
+    rough = xp.median(jumps - samples.states.var(axis=0)) > 1e-12 * jumps.max()
+    failures = {
+        "`data` and `derivatives` must be finite, or NaN where missing.": ~xp.isfinite(
+            jumps
+        ).all(),
+        f"`data` has fewer than {_FEWEST_ROWS} usable samples. A sample is lost if any "
+        "node's value is missing there, beyond a short gap in a flow.": linked.sum()
+        < _FEWEST_ROWS,
+        "`data` jumps as far in one step as it varies overall, so it does not resolve "
+        "a flow. For maps, pass `discrete=True`.": rough & flow,
+    }
+    return Status.of(observed.records.failures(ordered=flow) | failures)
+
+
+def _evidence(done: Progress, terms: Terms) -> Pairs:
+    """The log odds of each link: those of its likeliest term."""
+    xp, fits = namespace(done), done.fits
+    odds = profit(fits.gains, done.prices) / 2
+    odds = xp.where(fits.values != 0, xp.maximum(odds, 1e-3), xp.minimum(odds, -1e-3))
+    return terms.links(odds).max(axis=(2, 3))
+
+
+def _undetermined(
+    done: Progress, terms: Terms, weights: Pairs
+) -> Bool[Array, "node node"]:
+    """The pairs that synchrony, or a lack of data, leaves open."""
+    xp, fits, size = namespace(done, weights), done.fits, len(weights)
+    matrices, linked = terms.links(fits.values), weights != 0
+    mistakable = done.synchronised | ((linked * 1.0) @ done.synchronised > 0)
+    mistakable |= linked & done.synchronised.any(axis=0)[None]
+    # Could a usual link have been missed? One that was found shows its own size.
+    usual = ratio(abs(matrices).sum(axis=(0, 1)), linked.sum())[None, None]
+    clearest = ratio(usual, terms.links(fits.errors)).max(axis=(2, 3))
+    faint = ~linked & (clearest < 1) & linked.any() & ~np.eye(size, dtype=bool)
+    blind = fits.crowded.any(axis=1) | ((faint & ~mistakable).sum(axis=1) > size / 2)
+    return mistakable | faint | xp.broadcast_to(blind[:, None], faint.shape)

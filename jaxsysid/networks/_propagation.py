@@ -1,0 +1,286 @@
+"""Expectation propagation for the links behind players' payoffs.
+
+Each player's payoffs are linear in its links, and a link belongs to two players. In
+turn, each player solves its own regression with a Gaussian in place of all else that
+is known of each link. What that adds about a link is its message, which the player at
+the other end uses next. The prior on a link is 0 or a positive weight, and is learnt.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import ndtr
+from jaxtyping import Array, Float
+
+from ..equations._control import ratio
+from ._graphs import off_diagonal
+
+Pairs = Float[Array, "node node"]
+Scalar = Float[Array, ""]
+# A player's regression: its design, its payoffs, and how many rounds they stand for.
+Regression = tuple[Float[Array, "row node"], Float[Array, " row"], Scalar]
+
+_SWEEPS, _LISTENS = 60, 6
+_FLAT, _PINNED = 100.0, 4.0
+_LEAST_NOISE = 1e-8
+
+
+class Prior(NamedTuple):
+    """A link is absent, or near the usual weight, or exponentially distributed.
+
+    Attributes:
+        degrees: How many links each node has. A pair's odds go with their product.
+        unusual: The share of the links that are exponential, with mean `usual`.
+        spread: The variance of the others.
+    """
+
+    degrees: Float[Array, " node"]
+    usual: Scalar
+    spread: Scalar
+    unusual: Scalar
+
+
+class Belief(NamedTuple):
+    """The posterior of some links.
+
+    Attributes:
+        near: The probability of a link that is near the usual weight.
+        near_mean, near_variance: The moments of its weight in that case.
+    """
+
+    evidence: Array
+    mean: Array
+    variance: Array
+    near: Array
+    near_mean: Array
+    near_variance: Array
+
+
+class _Messages(NamedTuple):
+    """What row i's payoffs say of link j, and the Gaussian that stood for the rest."""
+
+    precision: Pairs
+    pull: Pairs
+    site_mean: Pairs
+    site_variance: Pairs
+
+
+class _State(NamedTuple):
+    messages: _Messages
+    prior: Prior
+    noise: Scalar
+    belief: Belief
+    average: Pairs
+    change: Scalar
+    sweep: Array
+
+
+def propagate(
+    regression: Callable[[Array], Regression], prior: Prior, directed: bool
+) -> tuple[Pairs, Pairs]:
+    """The posterior mean and the log odds of every link.
+
+    The design's entries and the weights must be of order 1.
+    """
+    size = len(prior.degrees)
+    pairs = jnp.asarray(off_diagonal(size))
+
+    def sweep(old: _State) -> _State:
+        odds = _odds(old.prior.degrees, directed)
+        damping = jnp.minimum(0.1 * old.sweep, 0.7)
+
+        def visit(messages: _Messages, node: Array) -> tuple[_Messages, tuple]:
+            own = jax.tree.map(lambda matrix: matrix[node], messages)
+            heard = (own[k] + (0 if directed else messages[k][:, node]) for k in (0, 1))
+            belief = _believe(old.prior, odds[node], *heard)
+            site = (part * pairs[node] for part in _site(belief, own, damping))
+            own, misfit = _speak(regression(node), *site, old.noise)
+            return jax.tree.map(
+                lambda a, row: a.at[node].set(row), messages, own
+            ), misfit
+
+        messages, (squares, freedom) = jax.lax.scan(
+            visit, old.messages, jnp.arange(size)
+        )
+        heard = (part if directed else part + part.T for part in messages[:2])
+        belief = _believe(old.prior, jnp.where(pairs, odds, -jnp.inf), *heard)
+        chance = jax.nn.sigmoid(belief.evidence)
+        noise = ratio(squares.sum(), freedom.sum(), old.noise)
+        change = jnp.abs(chance - jax.nn.sigmoid(old.belief.evidence)).max()
+        return _State(
+            messages,
+            _learn(old.prior, belief),
+            jnp.maximum(noise, 0.1 * old.noise + _LEAST_NOISE),
+            belief,
+            old.average
+            + (chance - old.average) / jnp.maximum(old.sweep - _SWEEPS // 2, 1),
+            jnp.maximum(change, 0.05 * jnp.log(noise / old.noise)),
+            old.sweep + 1,
+        )
+
+    def unsettled(state: _State) -> Array:
+        return (state.change > 0.005) & (state.sweep < _SWEEPS)
+
+    zeros, one = jnp.zeros((size, size)), jnp.ones(())
+    start = _State(
+        _Messages(*[zeros] * 4),
+        prior,
+        0.01 * one,
+        Belief(*[zeros] * 6),
+        zeros,
+        one,
+        jnp.array(0),
+    )
+    last = jax.lax.while_loop(unsettled, sweep, start)
+    # A link that never settles is only as likely as it was on average.
+    restless = jnp.abs(last.average - jax.nn.sigmoid(last.belief.evidence)) > 0.01
+    evidence = jnp.where(
+        restless,
+        jax.scipy.special.logit(last.average.clip(1e-9, 1 - 1e-9)),
+        last.belief.evidence,
+    )
+    mean = last.belief.mean
+    evidence = jnp.where(mean < 1e-3, -jnp.abs(evidence), evidence)
+    loose = _loose(regression, mean, jax.nn.sigmoid(evidence), last.noise, directed)
+    return mean, evidence, loose
+
+
+def _loose(
+    regression: Callable[[Array], Regression],
+    mean: Pairs,
+    chance: Pairs,
+    noise: Scalar,
+    directed: bool,
+) -> Array:
+    """The pairs that the equations alone do not pin down, if all likely links are free.
+
+    Propagation can settle on one of several answers, as when two players always play
+    alike. Here a pair that could stand in for a link is freed too, and so on in turn.
+    """
+    size = len(mean)
+    pairs = off_diagonal(size)
+
+    def sweep(carry: tuple) -> tuple:
+        precision, free, loose, count = carry
+        # Rivals are sought before listening: an end that knows of none would pin a link.
+        afresh = count % _LISTENS == 0
+
+        def visit(precision: Pairs, node: Array) -> tuple[Pairs, None]:
+            heard = jnp.where(afresh | directed, 0, precision[:, node])
+            variance = free[node] / (1 + free[node] * heard)
+            own = _speak(regression(node), mean[node], variance, noise)[0]
+            return precision.at[node].set(own.precision), None
+
+        precision = jax.lax.scan(visit, precision, jnp.arange(size))[0]
+        loose = (
+            ~((precision if directed else precision + precision.T) > _PINNED) & pairs
+        )
+        doubted = loose.any(axis=1)
+        among = doubted[:, None] & (doubted[None] | directed) & pairs
+        freed = jnp.where(afresh, loose, among & (count % _LISTENS == _LISTENS - 1))
+        return precision, jnp.where(freed, _FLAT, free), loose, count + 1
+
+    free = jnp.where(chance > 0.5, _FLAT, chance)
+    start = (jnp.zeros_like(mean), free, jnp.asarray(pairs), 0)
+    return jax.lax.while_loop(
+        lambda c: c[2].any() & (c[3] < 2 * _LISTENS), sweep, start
+    )[2]
+
+
+def _odds(degrees: Float[Array, " node"], directed: bool) -> Pairs:
+    """Each pair's log odds in a random network with these degrees."""
+    sources = jnp.ones_like(degrees) if directed else degrees
+    chance = jnp.minimum(jnp.outer(degrees, sources) / sources.sum(), 0.7)
+    return jnp.log(chance) - jnp.log1p(-chance)
+
+
+def _believe(prior: Prior, odds: Array, precision: Array, pull: Array) -> Belief:
+    """The prior times exp(pull·w − precision·w²/2)."""
+    usual, spread = prior.usual, prior.spread
+    near_variance = 1 / (precision + 1 / spread)
+    near_mean = near_variance * (pull + usual / spread)
+    fit = (
+        (2 * pull * usual - precision * usual**2 + spread * pull**2)
+        * near_variance
+        / spread
+    )
+    near = jnp.log1p(-prior.unusual) + (fit + jnp.log(near_variance / spread)) / 2
+    far, far_mean, far_variance = _exponential(usual, precision, pull)
+    far += jnp.log(prior.unusual)
+    evidence = odds + jnp.logaddexp(near, far)
+    chance, share = jax.nn.sigmoid(evidence), jax.nn.sigmoid(near - far)
+    mean = share * near_mean + (1 - share) * far_mean
+    variance = share * near_variance + (1 - share) * (
+        far_variance + share * (near_mean - far_mean) ** 2
+    )
+    variance = chance * (variance + jax.nn.sigmoid(-evidence) * mean**2)
+    return Belief(
+        evidence, chance * mean, variance, chance * share, near_mean, near_variance
+    )
+
+
+def _exponential(scale: Scalar, precision: Array, pull: Array) -> tuple[Array, ...]:
+    """The log mass, mean and variance of an exponential density times the Gaussian."""
+    width = jax.lax.rsqrt(precision + 0.01 / scale**2)
+    z = (pull - 1 / scale) * width
+    # Far below 0, the tail of a normal density is an exponential one.
+    tail = z < -25
+    mass = jnp.where(
+        tail, -jnp.log(jnp.abs(z)), jnp.log(ndtr(z)) + (z**2 + math.log(math.tau)) / 2
+    )
+    hazard = jnp.exp(-mass)
+    mean = jnp.where(tail, 1 / hazard, z + hazard)
+    variance = jnp.where(tail, mean**2, 1 - hazard * mean)
+    return mass + jnp.log(width / scale), width * mean, width**2 * variance
+
+
+def _site(belief: Belief, own: _Messages, damping: Scalar) -> tuple[Array, Array]:
+    """The Gaussian whose product with a player's own message has the belief's moments."""
+    room = 1 - belief.variance * own.precision
+    variance = belief.variance / jnp.maximum(room, 0.3)
+    mean = belief.mean + variance * (own.precision * belief.mean - own.pull)
+    return (
+        mean + damping * (own.site_mean - mean),
+        variance + damping * (own.site_variance - variance),
+    )
+
+
+def _speak(
+    regression: Regression, mean: Array, variance: Array, noise: Scalar
+) -> tuple[_Messages, tuple[Scalar, Scalar]]:
+    """A player's messages; and its squared residual, with the degrees of freedom."""
+    design, payoffs, rounds = regression
+    identity = jnp.eye(len(design))
+    covariance = (design * variance[None]) @ design.T + noise * identity
+    whitener = solve_triangular(
+        jnp.linalg.cholesky(covariance, symmetrize_input=False), identity, lower=True
+    )
+    whitened, surprise = whitener @ design, whitener @ (payoffs - design @ mean)
+    information = (whitened**2).sum(axis=0)
+    left = jnp.maximum(1 - information * variance, 1e-10)
+    pull = (information * mean + surprise @ whitened) / left
+    residual = noise * surprise @ whitener
+    freedom = noise * (whitener**2).sum() + rounds - len(design)
+    return _Messages(information / left, pull, mean, variance), (
+        residual @ residual,
+        freedom,
+    )
+
+
+def _learn(old: Prior, belief: Belief) -> Prior:
+    """The prior that the beliefs suggest, held back a little by vague defaults."""
+    chance, near = jax.nn.sigmoid(belief.evidence), belief.near
+    usual = ((near * belief.near_mean).sum() + old.usual) / (near.sum() + 1)
+    squares = (near * ((belief.near_mean - usual) ** 2 + belief.near_variance)).sum()
+    spread = (squares + 0.01 * usual**2) / (near.sum() + 1)
+    degrees = chance.sum(axis=1)
+    return Prior(
+        0.7 * degrees + 0.3 * degrees.mean() + 0.01,
+        usual,
+        jnp.minimum(spread, usual**2 / 4),
+        jnp.clip(1 - ratio(near.sum(), chance.sum()), 0.02, 0.9),
+    )
