@@ -15,7 +15,14 @@ from . import (  # noqa: E402
     systems,
 )
 from .core import Flow, Map, Trajectory  # noqa: E402
-from .equations import Model, Prior, identify, identify_map, refine  # noqa: E402
+from .equations import (  # noqa: E402
+    Model,
+    Prior,
+    identify,
+    identify_map,
+    identify_pde,
+    refine,
+)
 from .io import read  # noqa: E402
 from .koopman import Relaxation, Spectrum, edmd, relaxation, spectral_measure  # noqa: E402
 from .systems import simulate  # noqa: E402
@@ -33,6 +40,7 @@ __all__ = [
     "features",
     "identify",
     "identify_map",
+    "identify_pde",
     "networks",
     "plot",
     "read",

@@ -2,6 +2,7 @@
 
 from ._identify import identify, identify_map
 from ._model import FlowModel, MapModel, Model
+from ._pde import PdeModel, identify_pde
 from ._refine import Report, refine
 from ._unknowns import Prior
 
@@ -9,9 +10,11 @@ __all__ = [
     "FlowModel",
     "MapModel",
     "Model",
+    "PdeModel",
     "Prior",
     "Report",
     "identify",
     "identify_map",
+    "identify_pde",
     "refine",
 ]

@@ -30,9 +30,10 @@ from ._fitting import count_rows, make_rows
 from ._form import Form, gather_shifted
 from ._printing import as_latex, as_latex_text, as_sympy, as_text, latex_name
 from ._reading import read_samples
+from ._selection import Subset
 from ._track import as_complex
 
-_DIGITS = 4
+DIGITS = 4
 _MOST_RIVALS = 3
 
 
@@ -55,6 +56,32 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def _left_side(self, name: str) -> str:
         """What the equation of the state `name` gives."""
+
+    @abc.abstractmethod
+    def _equations(self, latex: bool) -> Iterator[tuple[str, str]]:
+        """The two sides of each equation that is shown."""
+
+    @abc.abstractmethod
+    def _expression(self, row: list[Any]) -> Any:
+        """The right-hand side with coefficients `row`, in SymPy."""
+
+    @abc.abstractmethod
+    def _refitted(self, subset: Subset) -> tuple[Array, Assessment]:
+        """The coefficients and statistics of another choice of terms."""
+
+    @abc.abstractmethod
+    def _relation(self) -> Bool[np.ndarray, " term"]:
+        """The terms of which a combination vanishes on the data."""
+
+    @abc.abstractmethod
+    def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
+        """Terms that the model could lose at no clear cost, and those it would gain."""
+
+    @abc.abstractmethod
+    def score(
+        self, data: Any, t: Any = None, *, inputs: Any = None
+    ) -> Float[ArrayLike, ""]:
+        """The share R² of the variance in `data` that the equations explain."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -119,7 +146,7 @@ class Model(eqx.Module):
         import sympy
 
         rows = self._rows().items()
-        return {sympy.Symbol(name): as_sympy(row, self.basis) for name, row in rows}
+        return {sympy.Symbol(name): self._expression(row) for name, row in rows}
 
     def vary(self, state: str, term: str) -> Callable[[ArrayLike], Self]:
         """The function from a value of one coefficient to the model that has it."""
@@ -147,14 +174,82 @@ class Model(eqx.Module):
         self._require_single()
         fitted = self._fitted
         largest = int(fitted.chosen.sum()) + 5 if largest is None else largest
-        return {
-            size: dataclasses.replace(
-                self,
-                coefficients=fitted.coefficients(subset.values),
-                assessment=fitted.of(subset),
+        models = dict[int, Self]()
+        for size, subset in fitted.by_size(as_count(largest, "largest")).items():
+            coefficients, assessment = self._refitted(subset)
+            models[size] = dataclasses.replace(
+                self, coefficients=coefficients, assessment=assessment
             )
-            for size, subset in fitted.by_size(as_count(largest, "largest")).items()
-        }
+        return models
+
+    def __str__(self) -> str:
+        if is_traced(self) or self.coefficients.ndim > 2:
+            return repr(self)
+        lines = map(" = ".join, self._equations(latex=False))
+        return "\n".join([*lines, *(f"Note: {doubt}" for doubt in self.doubts)])
+
+    def _repr_latex_(self) -> str | None:
+        if self.coefficients.ndim > 2:
+            return None
+        lines = list(map(" &= ".join, self._equations(latex=True)))
+        lines += [f"&{as_latex_text(doubt)}" for doubt in self.doubts]
+        return r"$$\begin{aligned} " + r" \\ ".join(lines) + r" \end{aligned}$$"
+
+    @property
+    def _fitted(self) -> Assessment:
+        if self.assessment is None:
+            raise AttributeError("Only a model as it was fitted has statistics.")
+        return self.assessment
+
+    def _doubts(self, fitted: Assessment) -> Iterator[str]:
+        if not fitted.status.ok:
+            yield fitted.status.message
+            return
+        if not fitted.decided:
+            yield "There are too few samples to check these equations."
+            return
+        if not fitted.adequate:
+            yield "The residual is not noise, so these equations are an approximation."
+        if not np.any(self.coefficients):
+            yield "The data show no dynamics above their noise, as on a record at rest."
+        related = [self.terms[i] for i in np.flatnonzero(self._relation())]
+        if related:
+            subject = (
+                f"a combination of {', '.join(related)}" if related[1:] else related[0]
+            )
+            yield f"The data cannot tell models apart: {subject} is zero throughout."
+        # An approximation has rivals without number.
+        for lost, gained in itertools.islice(
+            self._rivals(), _MOST_RIVALS if fitted.adequate else 0
+        ):
+            instead = (
+                f"from {self._list(gained)}" if gained.any() else "from its absence"
+            )
+            yield f"The data cannot tell {self._list(lost)} {instead}."
+
+    def _list(self, mask: Bool[np.ndarray, "state term"]) -> str:
+        return " and ".join(
+            f"{', '.join(np.array(self.terms)[row])} in {self._left_side(name)}"
+            for name, row in zip(self.names, mask, strict=True)
+            if row.any()
+        )
+
+    def _rows(self, fitted_only: bool = False) -> dict[str, list[Any]]:
+        self._require_single()
+        size, rows = len(self.names), self.coefficients.tolist()
+        states = self.form.fitted(size) if fitted_only else range(size)
+        return {self.names[state]: rows[state] for state in states}
+
+    def _require_single(self) -> None:
+        if self.coefficients.ndim > 2:
+            raise ValueError(
+                "This is a batch of models. Take one with "
+                "`jax.tree.map(lambda leaf: leaf[index], model)`."
+            )
+
+
+class _SeriesModel(Model):
+    """A `Model` whose terms come from a library of functions of the state."""
 
     def score(
         self, data: Any, t: Any = None, *, inputs: Any = None, derivatives: Any = None
@@ -187,77 +282,23 @@ class Model(eqx.Module):
         Status.of({"`data` has too few usable samples.": rows.valid.sum() < 2}).throw()
         return 1 - xp.mean(ratio(left, whole, left > 0))
 
-    def __str__(self) -> str:
-        if is_traced(self) or self.coefficients.ndim > 2:
-            return repr(self)
-        lines = [
-            f"{self._left_side(name)} = {as_text(row, self.basis, _DIGITS)}"
-            for name, row in self._rows(fitted_only=True).items()
-        ]
-        return "\n".join([*lines, *(f"Note: {doubt}" for doubt in self.doubts)])
+    def _equations(self, latex: bool) -> Iterator[tuple[str, str]]:
+        write = as_latex if latex else as_text
+        for name, row in self._rows(fitted_only=True).items():
+            left = self._left_side(latex_name(name) if latex else name)
+            yield left, write(row, self.basis, DIGITS)
 
-    def _repr_latex_(self) -> str | None:
-        if self.coefficients.ndim > 2:
-            return None
-        lines = [
-            f"{self._left_side(latex_name(name))} &= "
-            + as_latex(row, self.basis, _DIGITS)
-            for name, row in self._rows(fitted_only=True).items()
-        ]
-        lines += [f"&{as_latex_text(doubt)}" for doubt in self.doubts]
-        return r"$$\begin{aligned} " + r" \\ ".join(lines) + r" \end{aligned}$$"
+    def _expression(self, row: list[Any]) -> Any:
+        return as_sympy(row, self.basis)
 
-    @property
-    def _fitted(self) -> Assessment:
-        if self.assessment is None:
-            raise AttributeError("Only a model as it was fitted has statistics.")
-        return self.assessment
+    def _refitted(self, subset: Subset) -> tuple[Array, Assessment]:
+        return self._fitted.coefficients(subset.values), self._fitted.of(subset)
 
-    def _doubts(self, fitted: Assessment) -> Iterator[str]:
-        if not fitted.status.ok:
-            yield fitted.status.message
-            return
-        if not fitted.decided:
-            yield "There are too few samples to check these equations."
-            return
-        if not fitted.adequate:
-            yield "The residual is not noise, so these equations are an approximation."
-        if not np.any(self.coefficients):
-            yield "The data show no dynamics above their noise, as on a record at rest."
-        related = [self.terms[i] for i in np.flatnonzero(fitted.relation())]
-        if related:
-            subject = (
-                f"a combination of {', '.join(related)}" if related[1:] else related[0]
-            )
-            yield f"The data cannot tell models apart: {subject} is zero throughout."
-        # An approximation has rivals without number.
-        for lost, gained in itertools.islice(
-            fitted.rivals(), _MOST_RIVALS if fitted.adequate else 0
-        ):
-            instead = (
-                f"from {self._list(gained)}" if gained.any() else "from its absence"
-            )
-            yield f"The data cannot tell {self._list(lost)} {instead}."
+    def _relation(self) -> Bool[np.ndarray, " term"]:
+        return self._fitted.relation()
 
-    def _list(self, mask: Bool[np.ndarray, "state term"]) -> str:
-        return " and ".join(
-            f"{', '.join(np.array(self.terms)[row])} in {self._left_side(name)}"
-            for name, row in zip(self.names, mask, strict=True)
-            if row.any()
-        )
-
-    def _rows(self, fitted_only: bool = False) -> dict[str, list[Any]]:
-        self._require_single()
-        size, rows = len(self.names), self.coefficients.tolist()
-        states = self.form.fitted(size) if fitted_only else range(size)
-        return {self.names[state]: rows[state] for state in states}
-
-    def _require_single(self) -> None:
-        if self.coefficients.ndim > 2:
-            raise ValueError(
-                "This is a batch of models. Take one with "
-                "`jax.tree.map(lambda leaf: leaf[index], model)`."
-            )
+    def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
+        return self._fitted.rivals()
 
     def _require_width(self, width: int, inputs: bool) -> None:
         names, blocks = (
@@ -285,7 +326,7 @@ class Model(eqx.Module):
 
 
 @final
-class FlowModel(Model, Flow):
+class FlowModel(_SeriesModel, Flow):
     """A `Model` of the rates of change."""
 
     def __call__(
@@ -301,7 +342,7 @@ class FlowModel(Model, Flow):
 
 
 @final
-class MapModel(Model, Map):
+class MapModel(_SeriesModel, Map):
     """A `Model` of the next state.
 
     Attributes:

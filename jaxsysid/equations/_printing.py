@@ -22,23 +22,39 @@ _ESCAPES = {character: "\\" + character for character in "#$%&_{}"} | {
 
 def as_text(row: Iterable[complex], basis: Basis, digits: int) -> str:
     """The right-hand side with coefficients `row`, such as `-10 x + 10 y`."""
-    return _join(row, basis.terms, lambda value: f"{value:.{digits}g}", " ")
+    return sum_as_text(row, basis.terms, digits)
+
+
+def sum_as_text(row: Iterable[complex], terms: Iterable[str], digits: int) -> str:
+    """The sum of `terms` with coefficients `row`."""
+
+    def number(value: complex) -> str:
+        return f"{value:.{digits}g}" if value.real else f"{value.imag:.{digits}g}j"
+
+    return _join(row, terms, number, " ")
 
 
 def as_latex(row: Iterable[complex], basis: Basis, digits: int) -> str:
     """The right-hand side with coefficients `row`, for a mathematics environment."""
+    terms = [
+        r"\,".join(_latex_factor(factor, basis) for factor in term) or "1"
+        for term in basis.factors
+    ]
+    return sum_as_latex(row, terms, digits)
+
+
+def sum_as_latex(row: Iterable[complex], terms: Iterable[str], digits: int) -> str:
+    """The sum of `terms`, which are LaTeX already, with coefficients `row`."""
 
     def number(value: complex) -> str:
+        if isinstance(value, complex) and not value.real:
+            return f"{number(value.imag)}i"
         if isinstance(value, complex):
             sign = "-" if value.imag < 0 else "+"
             return f"{number(value.real)} {sign} {number(abs(value.imag))}i"
         mantissa, _, exponent = f"{value:.{digits}g}".partition("e")
         return mantissa + (rf" \cdot 10^{{{int(exponent)}}}" if exponent else "")
 
-    terms = [
-        r"\,".join(_latex_factor(factor, basis) for factor in term) or "1"
-        for term in basis.factors
-    ]
     return _join(row, terms, number, r"\,")
 
 
@@ -68,13 +84,18 @@ def as_sympy(row: Iterable[complex], basis: Basis) -> Any:
         wave = sympy.sin if factor.kind == "sin" else sympy.cos
         return wave(factor.harmonic * (first - sum(rest))) ** factor.power
 
+    return sum_as_sympy(row, [math.prod(map(expression, t)) for t in basis.factors])
+
+
+def sum_as_sympy(row: Iterable[complex], terms: Iterable[Any]) -> Any:
+    """The sum of the expressions `terms` with coefficients `row`."""
+    import sympy
+
     def number(value: complex) -> Any:
         return sympy.Float(value.real) + sympy.I * sympy.Float(value.imag)
 
-    pairs = zip(row, basis.factors, strict=True)
-    return sympy.Add(
-        *(number(c) * math.prod(map(expression, term)) for c, term in pairs if c != 0)
-    )
+    pairs = zip(row, terms, strict=True)
+    return sympy.Add(*(number(c) * term for c, term in pairs if c != 0))
 
 
 def _join(
@@ -87,8 +108,12 @@ def _join(
     for value, term in zip(row, terms, strict=True):
         if value == 0:
             continue
-        negative = not value.imag and value.real < 0
-        size = f"({number(value)})" if value.imag else number(abs(value.real))
+        if value.real and value.imag:
+            negative, size = False, f"({number(value)})"
+        else:
+            part = value.real + value.imag
+            negative = part < 0
+            size = number(complex(0, abs(part)) if value.imag else abs(part))
         product = size if term == "1" else term if size == "1" else size + space + term
         text += (" - " if negative else " + ") if text else "-" * negative
         text += product

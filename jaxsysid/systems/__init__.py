@@ -1,4 +1,4 @@
-"""`simulate`, and a catalogue of flows and maps."""
+"""`simulate`, and a catalogue of flows, maps and PDEs."""
 
 from ._catalogue import (
     Duffing,
@@ -13,23 +13,39 @@ from ._catalogue import (
     StandardMap,
     VanDerPol,
 )
+from ._field_catalogue import (
+    Burgers,
+    KdV,
+    KuramotoSivashinsky,
+    NavierStokes,
+    ReactionDiffusion,
+)
+from ._fields import FieldFlow, Jet, PeriodicPde
 from ._generator import LieGenerator, lie_generator
 from ._mean_field import MeanField
 from ._oscillators import Daido, Kuramoto, order_parameter
 from ._simulate import simulate
 
 __all__ = [
+    "Burgers",
     "Daido",
     "Duffing",
+    "FieldFlow",
     "FoodChain",
     "Henon",
     "Ikeda",
+    "Jet",
+    "KdV",
     "Kuramoto",
+    "KuramotoSivashinsky",
     "LieGenerator",
     "Logistic",
     "Lorenz",
     "LotkaVolterra",
     "MeanField",
+    "NavierStokes",
+    "PeriodicPde",
+    "ReactionDiffusion",
     "Rossler",
     "SinePower",
     "StandardMap",

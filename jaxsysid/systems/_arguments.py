@@ -9,6 +9,11 @@ import numpy as np
 from ..core import as_inexact, is_traced, namespace
 from ._control import Tolerance
 from ._dop853 import Dop853
+from ._exponential import FieldTolerance
+from ._fields import FieldFlow, PeriodicPde
+
+# A grid seldom resolves a field better than this.
+_FIELD_RTOL = 1e-8
 
 
 def with_array_parameters(tree: Any) -> Any:
@@ -28,11 +33,15 @@ def read_system(system: Any) -> Any:
             "`system` must be a Flow, a Map or a function `(t, x, u)`, not "
             f"{type(system).__name__}."
         )
+    if isinstance(system, FieldFlow):
+        system = system.equations()
     return with_array_parameters(system)
 
 
-def read_start(x0: Any) -> Any:
+def read_start(x0: Any, system: Any = None) -> Any:
     """One finite state."""
+    if isinstance(system, PeriodicPde):
+        x0 = system.read_state(x0)
     start = as_inexact(x0, "x0")
     if not start.size or not (is_traced(start) or np.isfinite(start).all()):
         raise ValueError("`x0` must hold one or more values, all of them finite.")
@@ -83,8 +92,10 @@ def read_inputs(inputs: Any, length: int) -> Any:
     return values.reshape(length, -1)
 
 
-def read_solver(solver: Any) -> Any:
-    """A Diffrax solver that estimates its error."""
+def read_solver(solver: Any, system: Any = None) -> Any:
+    """A Diffrax solver that estimates its error, or the equations that suggest one."""
+    if solver is None and isinstance(system, PeriodicPde):
+        return system
     if solver is not None and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
         raise TypeError(
             "`solver` must be an adaptive Diffrax solver, such as `diffrax.Tsit5()` "
@@ -93,12 +104,12 @@ def read_solver(solver: Any) -> Any:
     return Dop853() if solver is None else solver
 
 
-def read_tolerance(
-    rtol: Any, atol: Any, system: Any, x0: Any, solver: Any
-) -> Tolerance:
+def read_tolerance(rtol: Any, atol: Any, system: Any, x0: Any, solver: Any) -> Any:
     """The given tolerances, completed from the system's own `atol` if it has one."""
     own = getattr(system, "atol", None)
-    if rtol is None:
+    if rtol is None and isinstance(system, PeriodicPde):
+        rtol = _FIELD_RTOL
+    elif rtol is None:
         rtol = 0 if own is not None else 1e-12 if isinstance(solver, Dop853) else 1e-10
     if atol is None:
         atol = 0 if own is None else own
@@ -108,4 +119,7 @@ def read_tolerance(
             raise ValueError(f"`{name}` must be real, with shape {shape} or none.")
         if not is_traced(value) and not ((value >= 0) & (value < np.inf)).all():
             raise ValueError(f"`{name}` must be finite and at least 0, not {value}.")
-    return Tolerance(rtol, atol)
+    tolerance = Tolerance(rtol, atol)
+    if isinstance(system, PeriodicPde):
+        return FieldTolerance(tolerance, tuple(range(-len(system.lengths), 0)))
+    return tolerance

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Int
 
-from ._control import Controller, Tolerance, first_step, linearised_step
+from ._control import Controller, first_step, linearised_step
 from ._dop853 import Dop853
+from ._exponential import Exponential
+from ._fields import PeriodicPde
 from ._implicit import Implicit
 from ._problem import Mode, Outcome, Problem
 
@@ -18,10 +20,14 @@ _CHECKPOINTS = 64
 
 
 class FlowSettings(NamedTuple):
-    """How a flow is integrated. `landing` and `watchful` are as for `Controller`."""
+    """How a flow is integrated. `landing` and `watchful` are as for `Controller`.
+
+    Attributes:
+        solver: A Diffrax solver, or the equations to build an exponential one for.
+    """
 
     solver: Any
-    tolerance: Tolerance
+    tolerance: Any
     max_steps: Int[ArrayLike, ""]
     landing: bool
     watchful: bool
@@ -45,7 +51,9 @@ def integrate(
 
     rate = field(0.0, problem.x0, None)
     solver, landing, resting_step = settings.solver, settings.landing, 1.0
-    if isinstance(solver, diffrax.AbstractImplicitSolver):
+    if isinstance(solver, PeriodicPde):
+        solver, landing = Exponential(solver, problem.x0, span), True
+    elif isinstance(solver, diffrax.AbstractImplicitSolver):
         # Their dense output is of third order, and worse for stiff variables.
         solver, landing = Implicit(solver, settings.tolerance, mode == "reverse"), True
     elif mode != "value":

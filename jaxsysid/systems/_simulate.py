@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike
 from ..core import Map, Trajectory, as_count, is_traced, require_x64
 from . import _arguments as read
 from ._derivatives import differentiable
+from ._fields import PeriodicPde
 from ._flows import FlowSettings, integrate
 from ._maps import bound_steps, iterate
 from ._meter import metered
@@ -44,18 +45,21 @@ def simulate(
 
     Args:
         system: A `Flow`, a `Map`, or a function `(t, x, u)` that gives dx/dt.
-        x0: The first state, real or complex, of any shape.
+        x0: The first state, real or complex, of any shape. The fields of a PDE may
+            also come as a dict, and so may its `inputs`.
         ts: Increasing times; for a map, any increasing integers.
         inputs: What the system gets as the vector `u`: a function of t, or one row for
             each of `ts`. Between rows a flow sees a cubic, and a map the last row.
         observe: A function of the state, whose value is saved in its place.
         rtol: Each step keeps the root mean square of error / (atol + rtol |x|) under
-            1. The default is 1e-12, or 1e-10 with another solver.
+            1. The default is 1e-12, or 1e-10 with another solver. For a PDE it is
+            1e-8, and |x| is the largest value in each field.
         atol: One value, or one for each variable. The default is 0, so that units do
             not matter. A system with an `atol` attribute, as the oscillators have,
             gets that and `rtol=0` as its defaults.
         solver: An adaptive Diffrax solver, such as `diffrax.Kvaerno5()` for a stiff
-            system. The default is the explicit eighth-order method DOP853.
+            system. The default is the explicit eighth-order method DOP853, and for a
+            PDE an exponential method, which stiffness does not slow.
         max_steps: A flow stops as soon as its pace shows that it would need more
             steps than this. The default is 10⁷, and 100 more for each of `ts`.
         throw: Whether a failure is raised. Otherwise, and under any transform, `.ok`
@@ -66,8 +70,10 @@ def simulate(
     """
     require_x64()
     discrete = isinstance(system, Map)
-    system, x0 = read.read_system(system), read.read_start(x0)
-    ts = read.read_ts(ts, discrete)
+    system = read.read_system(system)
+    x0, ts = read.read_start(x0, system), read.read_ts(ts, discrete)
+    if isinstance(system, PeriodicPde):
+        inputs = system.read_inputs(inputs, len(ts), x0)
     inputs = read.read_inputs(inputs, len(ts))
     if observe is not None and not callable(observe):
         raise TypeError("`observe` must be a function of the state.")
@@ -78,7 +84,7 @@ def simulate(
         xs, ok, outcome = _run(*job, bound_steps(ts), discrete)
         ts = ts.astype(np.int64)
     else:
-        solver = read.read_solver(solver)
+        solver = read.read_solver(solver, system)
         tolerance = read.read_tolerance(rtol, atol, system, x0, solver)
         max_steps = 10**7 + 100 * len(ts) if max_steps is None else max_steps
         budget = np.asarray(as_count(max_steps, "max_steps", 1))

@@ -1,0 +1,129 @@
+"""From boxes of samples to rows, and from rows to coefficients."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ...core import Status, namespace
+from .._assessment import Assessment, weigh
+from .._control import Array, frozen, staged
+from .._selection import Subset
+from ._axes import Axis
+from ._basis import FieldBasis
+from ._candidates import Setting
+from ._design import find_design
+from ._estimate import estimate, find_unknowns
+from ._gaps import complete_boxes
+from ._reading import Box, Trials
+from ._rows import Noise, Rows, make_rows
+from ._survey import Survey, survey
+
+
+class Patch(NamedTuple):
+    """A complete box as real channels, with a survey of those that were measured."""
+
+    channels: tuple[Array, ...]
+    surveys: tuple[Survey, ...]
+
+
+def usable_boxes(trials: Trials) -> list[Box]:
+    """The complete boxes of all the trials, largest first."""
+    boxes = [box for trial in trials.boxes for box in complete_boxes(trial)]
+    if not boxes:
+        raise ValueError(
+            "`u` has too many missing values: no box of 12 samples a side is left once "
+            "the small gaps are bridged."
+        )
+    return sorted(boxes, key=lambda box: -box.variables[0].size)
+
+
+def make_patch(box: Box, is_complex: Sequence[bool], fields: int) -> Patch:
+    """The real and imaginary parts of the box's variables, the first `fields` surveyed."""
+    channels = [
+        part if namespace(part) is not np else np.ascontiguousarray(part)
+        for variable, flag in zip(box.variables, is_complex, strict=True)
+        for part in ([variable.real, variable.imag] if flag else [variable.real])
+    ]
+    measured = channels[: fields + sum(is_complex[:fields])]
+    return Patch(tuple(channels), tuple(survey(c, axes=box.axes) for c in measured))
+
+
+@staged("axes", "setting")
+def weak_rows(
+    patches: Sequence[Patch], *, axes: tuple[tuple[Axis, ...], ...], setting: Setting
+) -> list[Rows]:
+    """The rows of every patch, each under its own noise."""
+    xp, design, boxes = namespace(patches), find_design(setting), []
+    for (channels, surveys), own in zip(patches, axes, strict=True):
+        variances = [each.noise**2 for each in surveys]
+        variances += [0.0] * (len(channels) - len(surveys))
+        noise = Noise(xp.asarray(variances), xp.stack([each.doubt for each in surveys]))
+        boxes.append(make_rows(channels, own, surveys, noise, design))
+    return boxes
+
+
+@staged("setting")
+def fit(boxes: Sequence[Rows], *, setting: Setting) -> tuple[Array, Assessment]:
+    """The coefficients that the rows choose, and how sure they are."""
+    design = find_design(setting)
+    xp, unknowns = namespace(boxes), find_unknowns(design)
+    subset, problem, menu, _, adequate, _ = estimate(boxes, design, unknowns)
+    finite = xp.isfinite(subset.values).all() & xp.isfinite(problem.gram).all()
+    status = Status.of({"The terms overflow. Rescale `u`, or lower `degree`.": ~finite})
+    assessment = Assessment(
+        *weigh(unknowns, menu, frozen(subset), False),
+        subset.misfit,
+        adequate,
+        xp.asarray(True),
+        status,
+        unknowns,
+        problem,
+        menu,
+        subset.chosen,
+        is_complex=False,
+        searched=True,
+    )
+    return express(FieldBasis(setting), assessment, subset)
+
+
+def express(
+    basis: FieldBasis, assessment: Assessment, subset: Subset
+) -> tuple[Array, Assessment]:
+    """A subset's coefficients and statistics, moved from candidates to written terms."""
+    xp, expansion, offered = namespace(subset), basis.expansion, candidate_places(basis)
+    covariance = frozen(subset.covariance)[np.ix_(offered, offered)]
+    flat = expansion.reshape(-1, len(offered))
+    variances = ((flat @ covariance) * flat.conj()).real.sum(axis=1)
+    odds = assessment.evidence.ravel()[offered]
+    evidence = xp.where(flat != 0, odds[None], -np.inf).max(axis=1)
+    shape = expansion.shape[:2]
+    return basis.offset + (flat @ subset.values[offered]).reshape(
+        shape
+    ), dataclasses.replace(
+        assessment,
+        standard_errors=xp.sqrt(xp.maximum(variances, 0)).reshape(shape),
+        evidence=xp.where(flat.any(axis=1), evidence, 0).reshape(shape),
+    )
+
+
+def candidate_places(basis: FieldBasis) -> np.ndarray:
+    """Where the candidates lie among the unknowns, which are padded."""
+    return np.flatnonzero(find_design(basis.setting).complexities >= 0)
+
+
+def explained(boxes: Sequence[Rows], values: Float[Array, " candidate"]) -> Array:
+    """R² of the rates under the test functions that see a signal, over the equations."""
+    xp, scores, start = namespace(boxes, values), [], 0
+    for index, first in enumerate(boxes[0].columns):
+        count = first.shape[2] - 1
+        mix, start = xp.append(-values[start : start + count], 1), start + count
+        left = whole = 0
+        for box in boxes:
+            columns = box.columns[index][:, 0]
+            left += ((mix[None, None] @ columns)[:, 0] ** 2 @ box.shares(1)).sum()
+            whole += (columns[:, -1] ** 2 @ box.shares(1)).sum()
+        scores.append(1 - left / whole)
+    return xp.stack(scores).mean()
