@@ -255,9 +255,6 @@ def _judge(
     markup = xp.where(
         noise, level, xp.maximum(xp.maximum(excess / _LOOKS, strongest), level)
     )
-        print(
-            f"   rows {len(shares)} sh {shares.sum():.0f} level {level:.3g} exp {expected:.3g} excess {excess:.3g} strong {strongest:.3g} markup {markup:.3g} negl {negligible}"
-        )
     return level, markup, noise | negligible
 
 
