@@ -70,8 +70,8 @@ class Model(eqx.Module):
         """The coefficients and statistics of another choice of terms."""
 
     @abc.abstractmethod
-    def _relation(self) -> Bool[np.ndarray, " term"]:
-        """The terms of which a combination vanishes on the data."""
+    def _caveats(self) -> Iterator[str]:
+        """The doubts that only this kind of model has."""
 
     @abc.abstractmethod
     def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
@@ -212,12 +212,7 @@ class Model(eqx.Module):
             yield "The residual is not noise, so these equations are an approximation."
         if not np.any(self.coefficients):
             yield "The data show no dynamics above their noise, as on a record at rest."
-        related = [self.terms[i] for i in np.flatnonzero(self._relation())]
-        if related:
-            subject = (
-                f"a combination of {', '.join(related)}" if related[1:] else related[0]
-            )
-            yield f"The data cannot tell models apart: {subject} is zero throughout."
+        yield from self._caveats()
         # An approximation has rivals without number.
         for lost, gained in itertools.islice(
             self._rivals(), _MOST_RIVALS if fitted.adequate else 0
@@ -294,8 +289,13 @@ class _SeriesModel(Model):
     def _refitted(self, subset: Subset) -> tuple[Array, Assessment]:
         return self._fitted.coefficients(subset.values), self._fitted.of(subset)
 
-    def _relation(self) -> Bool[np.ndarray, " term"]:
-        return self._fitted.relation()
+    def _caveats(self) -> Iterator[str]:
+        related = [self.terms[i] for i in np.flatnonzero(self._fitted.relation())]
+        if related:
+            subject = (
+                f"a combination of {', '.join(related)}" if related[1:] else related[0]
+            )
+            yield f"The data cannot tell models apart: {subject} is zero throughout."
 
     def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
         return self._fitted.rivals()

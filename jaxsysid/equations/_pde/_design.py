@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ...core import round_up
 from ._candidates import Candidate, Equation, Factors, Part, Setting, find_equations
@@ -39,6 +39,7 @@ class Design:
         weights: For each equation, its blocks of rows: a complex field has two, and a
             velocity one for each component of its curl. The last column is the target.
         complexities: Of the candidates, which are padded with −1 to a common number.
+        corrections: Which of them look like the error of a finite difference.
     """
 
     setting: Setting
@@ -48,6 +49,7 @@ class Design:
     monomials: tuple[Monomial, ...]
     weights: tuple[Float[np.ndarray, "block probe monomial column"], ...]
     complexities: Int[np.ndarray, "equation place"]
+    corrections: Bool[np.ndarray, "equation place"]
 
     @property
     def columns(self) -> int:
@@ -80,8 +82,11 @@ def find_design(setting: Setting) -> Design:
             weights[-1][place] = weight
     places = round_up(max(len(equation.candidates) for equation in equations))
     complexities = np.full((len(equations), places), -1)
-    for row, (_, candidates) in zip(complexities, equations, strict=True):
-        row[: len(candidates)] = [candidate.complexity for candidate in candidates]
+    corrections = np.zeros(complexities.shape, bool)
+    for row, (_, candidates) in enumerate(equations):
+        for place, (parts, complexity) in enumerate(candidates):
+            complexities[row, place] = complexity
+            corrections[row, place] = sum(parts[0].orders) + len(parts[0].factors) > 3
     probes = tuple(tuple(map(tuple.index, rules, probe)) for probe in used)
     return Design(
         setting,
@@ -91,6 +96,7 @@ def find_design(setting: Setting) -> Design:
         tuple(monomials),
         tuple(weights),
         complexities,
+        corrections,
     )
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -18,15 +17,8 @@ from ._design import find_design
 from ._estimate import estimate, find_unknowns
 from ._gaps import complete_boxes
 from ._reading import Box, Trials
-from ._rows import Noise, Rows, make_rows
-from ._survey import Survey, survey
-
-
-class Patch(NamedTuple):
-    """A complete box as real channels, with a survey of those that were measured."""
-
-    channels: tuple[Array, ...]
-    surveys: tuple[Survey, ...]
+from ._rows import Patch, Rows, make_rows
+from ._survey import survey
 
 
 def usable_boxes(trials: Trials) -> list[Box]:
@@ -56,13 +48,8 @@ def weak_rows(
     patches: Sequence[Patch], *, axes: tuple[tuple[Axis, ...], ...], setting: Setting
 ) -> list[Rows]:
     """The rows of every patch, each under its own noise."""
-    xp, design, boxes = namespace(patches), find_design(setting), []
-    for (channels, surveys), own in zip(patches, axes, strict=True):
-        variances = [each.noise**2 for each in surveys]
-        variances += [0.0] * (len(channels) - len(surveys))
-        noise = Noise(xp.asarray(variances), xp.stack([each.doubt for each in surveys]))
-        boxes.append(make_rows(channels, own, surveys, noise, design))
-    return boxes
+    design = find_design(setting)
+    return [make_rows(*pair, design) for pair in zip(patches, axes, strict=True)]
 
 
 @staged("setting")
@@ -70,7 +57,7 @@ def fit(boxes: Sequence[Rows], *, setting: Setting) -> tuple[Array, Assessment]:
     """The coefficients that the rows choose, and how sure they are."""
     design = find_design(setting)
     xp, unknowns = namespace(boxes), find_unknowns(design)
-    subset, problem, menu, _, adequate, _ = estimate(boxes, design, unknowns)
+    (problem, menu, *_, adequate), subset, _ = estimate(boxes, design, unknowns)
     finite = xp.isfinite(subset.values).all() & xp.isfinite(problem.gram).all()
     status = Status.of({"The terms overflow. Rescale `u`, or lower `degree`.": ~finite})
     assessment = Assessment(

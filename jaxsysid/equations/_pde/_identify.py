@@ -14,9 +14,10 @@ from ._axes import Axis
 from ._basis import FieldBasis
 from ._candidates import AXES, Setting
 from ._design import channels_of
-from ._fitting import Patch, fit, make_patch, usable_boxes, weak_rows
+from ._fitting import fit, make_patch, usable_boxes, weak_rows
 from ._model import PdeModel
 from ._reading import read_grid, read_trials
+from ._rows import Patch
 from ._structure import (
     free_of_divergence,
     is_complex,

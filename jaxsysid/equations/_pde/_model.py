@@ -140,9 +140,13 @@ class PdeModel(Model, FieldFlow):
     def _refitted(self, subset: Subset) -> tuple[Array, Assessment]:
         return express(self.basis, self._fitted.of(subset), subset)
 
-    def _relation(self) -> Bool[np.ndarray, " term"]:
-        # The candidates overlap by design, as a Laplacian does with its parts.
-        return np.zeros(len(self.terms), bool)
+    def _caveats(self) -> Iterator[str]:
+        barred = np.isinf(self._fitted.menu.prices)[candidate_places(self.basis)]
+        if barred.any():
+            yield (
+                f"The data also show {self._list((self.basis.expansion != 0) @ barred)}, "
+                "but no more than finite differences on this grid would cause."
+            )
 
     def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
         places, uses = candidate_places(self.basis), self.basis.expansion != 0

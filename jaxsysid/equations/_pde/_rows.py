@@ -9,102 +9,99 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float, Int
 
 from ...core import namespace, require_memory
 from .._control import Array, frozen, ratio
 from ._axes import Axis, integrators
 from ._design import Design, Monomial, Probe
-from ._survey import Survey, choose_counts, choose_lattice
+from ._survey import Survey, choose_counts, choose_lattice, truncation
 
 # By the number of axes: the samples along each over which noise is followed.
-_LATTICE = {2: 80, 3: 28, 4: 14}
+_LATTICE = {2: 56, 3: 18, 4: 11}
+# And the fewest rows that are kept, if there are as many.
+_FEWEST_ROWS = {2: 2**11, 3: 2**12, 4: 2**13}
+_MOST_ROWS = 2**15
 
 
-class Noise(NamedTuple):
-    """Of each channel. Inputs come last, and are exact.
+class Patch(NamedTuple):
+    """A complete box as real channels, of which the measured ones have surveys.
 
-    Attributes:
-        variances: Of the white noise that was seen.
-        doubts: The standard deviation that is allowed for, in the measured channels.
+    The others are inputs. They come last, are exact, and may have a single time.
     """
 
-    variances: Float[Array, " channel"]
-    doubts: Float[Array, " measured"]
+    channels: tuple[Float[Array, "#time *space"], ...]
+    surveys: tuple[Survey, ...]
+
+    @property
+    def variances(self) -> list[Array]:
+        """Of each channel's noise."""
+        exact = len(self.channels) - len(self.surveys)
+        return [seen.noise**2 for seen in self.surveys] + [0.0] * exact
 
 
 class Rows(NamedTuple):
-    """The weak form on one box, with a row for each product of test functions.
+    """The weak form on one box, with a row for each test function that sees a signal.
 
     Attributes:
         columns: For each equation, its candidates and target, and their twins, which
             hold the same amount of noise and no signal.
-        power: Of the fields around each row, in units of their noise.
-        inside: False for the rows that only pad the arrays under a transform.
+        power: Of the fields around each row, in units of their noise. It is 0 for rows
+            that only pad the arrays under a transform.
+        places: Of the rows among all products of one test function from each axis.
         matrices: For each axis, the integrators at the points of a coarse lattice.
-        overlaps: For each axis, the inner products of the integrators' rows.
+        overlaps: For each axis, the inner products of each row's integrators.
         slopes: How much each channel's noise moves each monomial, on the lattice and
             times the root of its weights.
+        truncation: The relative error of finite differences on this grid.
     """
 
     columns: tuple[Float[Array, "block 2 column row"], ...]
     power: Float[Array, " row"]
-    inside: Bool[Array, " row"]
+    places: Int[Array, " row"]
     matrices: list[Float[Array, "rule 1 point function"]]
-    overlaps: list[Float[Array, "rule rule function"]]
+    overlaps: list[Float[Array, "rule rule row"]]
     slopes: Float[Array, "monomial measured point"]
     samples: int
+    truncation: Float[Array, ""]
 
     def shares(self, level: Array) -> Float[Array, " row"]:
         """How much of each row is signal, if the noise is `level` times as expected."""
-        return ratio(self.power - level, self.power).clip(0) * self.inside
+        return ratio(self.power - level, self.power).clip(0)
 
 
-def make_rows(
-    channels: Sequence[Array],
-    axes: Sequence[Axis],
-    surveys: Sequence[Survey],
-    noise: Noise,
-    design: Design,
-) -> Rows:
-    """The rows of one box. Inputs may have length 1 along any axis."""
-    xp = namespace(channels, noise)
-    counts, bounds = choose_counts(surveys, noise.doubts, axes, _budget(design))
+def make_rows(patch: Patch, axes: Sequence[Axis], design: Design) -> Rows:
+    """The rows of one box: as many as its size repays, where its fields are strongest."""
+    xp, samples = namespace(patch), patch.channels[0].size
+    wanted = int(np.clip(samples // 128, _FEWEST_ROWS[len(axes)], _MOST_ROWS))
+    counts, bounds = choose_counts(patch.surveys, axes, wanted)
     require_memory(
-        48 * math.prod(bounds) * design.columns + 32 * channels[0].size,
-        f"Fitting {design.columns:,} terms to fields with so much fine structure",
+        32 * samples + 16 * (math.prod(bounds) + 4 * wanted) * design.columns,
+        f"Fitting {design.columns:,} terms to fields of {samples:,} samples",
         "Pass a part of the domain or of the record, or lower `degree`.",
     )
     matrices = list(map(integrators, axes, bounds, design.rules))
-    masks = [
-        np.arange(bound) < count for bound, count in zip(bounds, counts, strict=True)
-    ]
+    power = _signal_power(frozen(patch), matrices, counts)
+    places = xp.sort(xp.argsort(-power)[:wanted])
     lattice = [
-        choose_lattice(surveys, i, _LATTICE[len(axes)]) for i in range(len(axes))
+        choose_lattice(patch.surveys, i, _LATTICE[len(axes)]) for i in range(len(axes))
     ]
-    columns, fields = _integrate_terms(channels, noise.variances, matrices, design)
-    constant = outer([matrix[0, 0].sum(axis=-1) for matrix in matrices])
-    power = sum(
-        ratio(field - each.mean * constant, doubt) ** 2
-        for field, each, doubt in zip(fields, surveys, noise.doubts, strict=False)
-    )
     return Rows(
-        columns,
-        _around(frozen(power) / len(surveys), masks),
-        outer(masks),
+        _integrate_terms(patch, matrices, places, design),
+        power[places],
+        places,
         [
             xp.asarray(matrix[:, :1].mT)[:, :, points]
             for matrix, (points, _) in zip(matrices, lattice, strict=True)
         ],
-        [_overlaps(matrix[:, 0]) for matrix in matrices],
-        _slopes(frozen(channels), lattice, noise, design.monomials),
-        channels[0].size,
+        [
+            xp.asarray(_overlaps(matrix[:, 0]))[:, :, functions]
+            for matrix, functions in zip(matrices, xp.unravel_index(places, bounds), strict=True)
+        ],
+        _slopes(frozen(patch), lattice, design.monomials),
+        samples,
+        truncation(patch.surveys),
     )
-
-
-def _budget(design: Design) -> int:
-    """The most rows that are worth their time and memory."""
-    return min(2**15, 2**23 // design.columns)
 
 
 def outer(vectors: Sequence[Array]) -> Array:
@@ -143,23 +140,41 @@ def integrate(
     return contract(values[None], fitted, probes)
 
 
+def _signal_power(
+    patch: Patch, matrices: Sequence[Array], counts: Int[Array, " axis"]
+) -> Float[Array, " function"]:
+    """The mean power of each test function's neighbours, up to `counts` along each axis.
+
+    Its own power is left out, for that would tie its weight to its noise.
+    """
+    plain, first = [matrix[:1, :1] for matrix in matrices], [(0,) * len(matrices)]
+    constant = outer([matrix.sum(axis=-1).ravel() for matrix in plain])
+    power = sum(
+        ratio(next(integrate(field, plain, first))[0] - seen.mean * constant, seen.doubt) ** 2
+        for field, seen in zip(patch.channels, patch.surveys, strict=False)
+    ) / len(patch.surveys)
+    indices = [np.arange(matrix.shape[2]) for matrix in plain]
+    masks = [index < count for index, count in zip(indices, counts, strict=True)]
+    near = [
+        (np.abs(index[:, None] - index[None]) <= 2) * mask[None] * 1.0
+        for index, mask in zip(indices, masks, strict=True)
+    ]
+    total = next(contract(power[None], [n[None, None] for n in near], first))[0]
+    return outer(masks) * ratio(total - power, outer([n.sum(axis=1) for n in near]) - 1)
+
+
 def _integrate_terms(
-    channels: Sequence[Array], variances: Array, matrices: list, design: Design
-) -> tuple[tuple[Array, ...], list[Array]]:
-    """Every equation's columns, and the integrals of the channels themselves."""
-    xp, integrals, fields = namespace(channels, variances), [], []
-    used = np.any([table.any(axis=(0, 3)) for table in design.weights], axis=0)
-    used[0] |= [len(monomial) == 1 for monomial in design.monomials]
-    for monomial, wanted in zip(design.monomials, used.T, strict=True):
-        values = _unbiased(monomial, channels, variances)
-        found = list(
-            integrate(values, matrices, itertools.compress(design.probes, wanted))
-        )
-        fields += [found[0][0]] if len(monomial) == 1 else []
-        integrals += found
+    patch: Patch, matrices: Sequence[Array], places: Int[Array, " row"], design: Design
+) -> tuple[Float[Array, "block 2 column row"], ...]:
+    xp, integrals = namespace(patch), []
+    used = np.any([table.any(axis=(0, 3)) for table in design.weights], axis=0).T
+    for monomial, wanted in zip(design.monomials, used, strict=True):
+        values = _unbiased(monomial, patch.channels, patch.variances)
+        found = integrate(values, matrices, itertools.compress(design.probes, wanted))
+        integrals += [xp.take(rows, places, axis=1) for rows in found]
     stacked = xp.stack(integrals, axis=1)
-    tables = (table.swapaxes(1, 2)[:, used.T].mT for table in design.weights)
-    return tuple(table[:, None] @ stacked[None] for table in tables), fields
+    tables = (table.swapaxes(1, 2)[:, used].mT for table in design.weights)
+    return tuple(table[:, None] @ stacked[None] for table in tables)
 
 
 def _unbiased(monomial: Monomial, channels: Sequence[Array], variances: Array) -> Array:
@@ -179,43 +194,26 @@ def _unbiased(monomial: Monomial, channels: Sequence[Array], variances: Array) -
     return functools.reduce(operator.mul, factors)
 
 
-def _around(values: Float[Array, " row"], masks: Sequence[Array]) -> Array:
-    """The mean of each row's neighbours. Its own value would tie it to its noise."""
-    near = [
-        np.abs(np.subtract.outer(*[np.arange(len(mask))] * 2)) <= 2 for mask in masks
-    ]
-    matrices = [
-        (n * mask[None] * 1.0)[None, None] for n, mask in zip(near, masks, strict=True)
-    ]
-    total = next(contract(values[None], matrices, [(0,) * len(masks)]))[0]
-    return ratio(total - values, outer([m[0, 0].sum(axis=1) for m in matrices]) - 1)
-
-
 def _overlaps(matrix: Float[np.ndarray, "rule function sample"]) -> np.ndarray:
     by_function = matrix.swapaxes(0, 1)
     return np.moveaxis(by_function @ by_function.mT, 0, -1)
 
 
 def _slopes(
-    channels: Sequence[Array],
-    lattice: list,
-    noise: Noise,
-    monomials: Sequence[Monomial],
+    patch: Patch, lattice: Sequence[tuple[Array, Array]], monomials: Sequence[Monomial]
 ) -> Float[Array, "monomial measured point"]:
-    xp = namespace(channels, lattice, noise)
+    xp, shape = namespace(patch, lattice), patch.channels[0].shape
     points, weights = zip(*lattice, strict=True)
-    sampled = [
-        xp.broadcast_to(channel, channels[0].shape)[xp.ix_(*points)].ravel()
-        for channel in channels
-    ]
+    sampled = [xp.broadcast_to(c, shape)[xp.ix_(*points)].ravel() for c in patch.channels]
     roots = xp.sqrt(outer(weights))
 
     def slope(monomial: Monomial, channel: int) -> Array:
+        if channel not in monomial:
+            return 0 * roots
         rest = list(monomial)
-        if channel in rest:
-            rest.remove(channel)
-        size = monomial.count(channel) * noise.doubts[channel]
-        return size * roots * _unbiased(tuple(rest), sampled, noise.variances)
+        rest.remove(channel)
+        size = monomial.count(channel) * patch.surveys[channel].doubt
+        return size * roots * _unbiased(tuple(rest), sampled, patch.variances)
 
-    measured = range(len(noise.doubts))
+    measured = range(len(patch.surveys))
     return xp.asarray([[slope(m, channel) for channel in measured] for m in monomials])

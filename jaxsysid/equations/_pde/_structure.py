@@ -32,7 +32,7 @@ def is_complex(variable: Array, axes: tuple[Axis, ...]) -> bool:
 @staged("axis")
 def jumps_at_seam(field: Array, seen: Survey, *, axis: int) -> Bool[Array, ""]:
     """Whether the field is much rougher where an axis's ends meet than anywhere else."""
-    xp, lines = namespace(field), sample_lines(frozen(field), axis)[::2]
+    xp, lines = namespace(field), sample_lines(frozen(field), axis, 33)
     wrapped = xp.concatenate([lines, lines[:, :4]], axis=1)
     sizes = xp.sort(xp.abs(xp.diff(wrapped, 4)), axis=0)[len(lines) // 2]
     return sizes[-4:].max() > xp.maximum(4 * sizes[:-4].max(), 0.01 * seen.spread)
@@ -49,8 +49,7 @@ def free_of_divergence(
 ) -> Bool[Array, " velocity"]:
     """For each of `possible_velocities`, whether its divergence is clearly near zero."""
     xp, variables = namespace(variables), frozen(variables)
-    doubts = xp.stack([each.doubt for each in surveys])
-    bounds = choose_counts(surveys, doubts, axes, 2**12)[1]
+    bounds = choose_counts(surveys, axes, 2**10)[1]
     matrices = [
         integrators(a, n, ((0, 0), (1, 0))) for a, n in zip(axes, bounds, strict=True)
     ]

@@ -16,7 +16,10 @@ from ._axes import Axis
 # No field is trusted beyond this share of its spread: solvers and instruments have
 # smooth errors that no estimate of noise can see.
 PRECISION = 1e-3
-GOLDEN = (math.sqrt(5) - 1) / 2
+_GOLDEN = (math.sqrt(5) - 1) / 2
+# Shares of the peak power below which scales are given up. Those that are faint add
+# next to nothing once the rows are ample.
+_FLOORS, _FAINT = np.logspace(-8, -1, 29), 9e-4
 
 
 class Survey(NamedTuple):
@@ -47,7 +50,8 @@ def survey(field: Float[Array, "time *space"], *, axes: tuple[Axis, ...]) -> Sur
     mean, spread = field.mean(), field.std()
     spectra, profiles, levels = [], [], []
     for index, axis in enumerate(axes):
-        lines = sample_lines(field, index) - mean
+        count = max(64, max(2**15, field.size // 16) // len(axis))
+        lines = sample_lines(field, index, count) - mean
         spectra.append(_spectrum(lines, axis))
         squares = ratio(lines, spread) ** 2
         profiles.append((squares * squares).mean(axis=0))
@@ -57,19 +61,17 @@ def survey(field: Float[Array, "time *space"], *, axes: tuple[Axis, ...]) -> Sur
     return Survey(mean, spread, xp.stack(levels).min(), spectra, profiles)
 
 
-def sample_lines(field: Array, axis: int) -> Float[Array, "line sample"]:
-    """Lines along `axis`, spread over the other axes: all of them in a small field."""
+def sample_lines(field: Array, axis: int, count: int) -> Float[Array, "line sample"]:
+    """Up to `count` lines along `axis`, spread over the other axes."""
     turned = namespace(field).moveaxis(field, axis, -1)
-    *others, length = turned.shape
-    total = math.prod(others)
-    count = min(total, max(64, 2**15 // length, total // 16))
-    return turned[np.unravel_index(_scatter(count, total), others)]
+    total = math.prod(turned.shape[:-1])
+    return turned[np.unravel_index(_scatter(min(count, total), total), turned.shape[:-1])]
 
 
 def _scatter(count: int, total: int) -> Int[np.ndarray, " count"]:
     """One index from each of `count` equal runs, in step with no period."""
     index = np.arange(count)
-    return ((index + index * GOLDEN % 1) * total / count).astype(int)
+    return ((index + index * _GOLDEN % 1) * total / count).astype(int)
 
 
 def _spectrum(lines: Array, axis: Axis) -> Float[Array, " frequency"]:
@@ -80,7 +82,7 @@ def _spectrum(lines: Array, axis: Axis) -> Float[Array, " frequency"]:
 
 
 def _robust_noise(lines: Array, axis: Axis) -> Float[Array, ""]:
-    lines = lines[_scatter(min(len(lines), max(2048 // len(axis), 6)), len(lines))].T
+    lines = sample_lines(lines, 1, max(1024 // len(axis), 3)).T
     linked = np.arange(len(axis)) < len(axis) - 1
     sizes = differences(
         lines, np.ones(lines.shape, bool), linked, np.array(axis.points)
@@ -89,33 +91,47 @@ def _robust_noise(lines: Array, axis: Axis) -> Float[Array, ""]:
 
 
 def choose_counts(
-    surveys: Sequence[Survey], doubts: Array, axes: Sequence[Axis], budget: int
+    surveys: Sequence[Survey], axes: Sequence[Axis], wanted: int
 ) -> tuple[Int[Array, " axis"], tuple[int, ...]]:
     """How many test functions along each axis reach the shortest scale above the noise.
 
-    If their product passes `budget`, the faintest scales are given up.
+    Where their product is far more than the rows `wanted`, the faintest are given up.
 
     Returns:
         The counts, and bounds on them that are known under a transform too.
     """
-    xp, bounds = namespace(surveys, doubts), [axis.capacity for axis in axes]
-    while is_traced(surveys, doubts) and math.prod(bounds) > 2 * budget:
+    xp, bounds = namespace(surveys), [axis.capacity for axis in axes]
+    doubts = xp.stack([each.doubt for each in surveys])
+    while is_traced(surveys) and math.prod(bounds) > max(2**17, 16 * wanted):
         bounds[np.argmax(bounds)] = int(0.9 * max(bounds))
     ladders = []
     for index, (axis, bound) in enumerate(zip(axes, bounds, strict=True)):
         spectra = xp.stack([each.spectra[index] for each in surveys])
         power = ratio(spectra, doubts[:, None] ** 2).max(axis=0)
-        floors = xp.maximum(power[1:].max() * np.logspace(-9, -1, 33), 1.5)
+        floors = xp.maximum(power[1:].max() * _FLOORS, 1.5)
         smooth = xp.convolve(power, np.ones(3) / 3, mode="same")
         periods = ((smooth[None] > floors[:, None]) * np.arange(len(power))[None]).max(
             1
         )
         # A mean over lines dilutes the faint end of the signal, so go a little further.
-        wanted = 2 * xp.ceil(1.25 * periods).astype(int) + (5 if axis.periodic else 10)
-        ladders.append(xp.minimum(wanted, bound))
+        needed = 2 * xp.ceil(1.25 * periods).astype(int) + (5 if axis.periodic else 10)
+        ladders.append(xp.minimum(needed, bound))
     ladder = xp.stack(ladders, axis=1)
-    counts = ladder[xp.minimum((ladder.prod(axis=1) > budget).sum(), len(ladder) - 1)]
+    budgets = wanted * np.where(_FLOORS < _FAINT, 1, 6)
+    rung = xp.minimum((ladder.prod(axis=1) > budgets).sum(), len(ladder) - 1)
+    counts = ladder[rung]
     return counts, tuple(bounds if is_traced(counts) else counts.tolist())
+
+
+def truncation(surveys: Sequence[Survey]) -> Float[Array, ""]:
+    """The relative error (kh)²/6 of central differences at the fields' slopes."""
+    xp, errors = namespace(surveys), []
+    for each in surveys:
+        for spectrum in each.spectra[1:]:
+            squares = np.linspace(0, np.pi, len(spectrum)) ** 2
+            slopes = squares * spectrum * (spectrum > 3 * each.doubt**2)
+            errors.append(ratio(slopes @ squares, 6 * slopes.sum()))
+    return xp.minimum(xp.stack(errors).max(), 0.02)
 
 
 def choose_lattice(
