@@ -15,7 +15,10 @@ from ._noise import Diagnosis, diagnose
 from ._pairs import Pairs, find_pairs, flat_parts
 from ._scaling import unit_free_scale
 
-CLEAN_CUT = 1e-8
+
+def clean_cut(records: Records) -> float:
+    """The cut on the singular values of clean data."""
+    return max(1e-8, records.precision)
 
 
 class Decomposition:
@@ -29,7 +32,7 @@ class Decomposition:
         delays: int = 0,
         any_step: bool = False,
     ) -> None:
-        self.cut = max(CLEAN_CUT, records.precision) if tol is None else tol
+        self.cut = clean_cut(records) if tol is None else tol
         self.pairs = find_pairs(records, any_step=any_step)
         self.lifting = _lift(records, basis, self.pairs)
         if tol is None:

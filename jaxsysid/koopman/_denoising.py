@@ -10,15 +10,16 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Inexact, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from ..core import Records, is_traced, namespace
+from ._chart import Chart
 from ._decomposition import Decomposition
 from ._estimate import Estimate, Verdict, estimate
 from ._expansion import Solved
 from ._observer import ObservedExpansion
-from ._pairs import Pairs
 from ._realisation import Realisation, realise
+from ._search import prune
 from ._series import Series, arrange, grid_length, regrid, slots
 
 
@@ -45,17 +46,25 @@ def denoise(
     channels, most = xp.minimum(rank, bound), xp.asarray(max_rank or bound)
     if delays is not None:
         most = xp.minimum(most, channels * (delays + 1))
-    width = min(len(subspace.lifted), _padded(channels, bound))
+    width = min(len(subspace.lifted), padded_count(channels, bound))
     lifted = namespace(subspace.lifted).asarray(subspace.lifted)[:width]
-    coordinates, floor = subspace.chart.leading(width), _floor(lifted, base.cut, pairs)
+    fixed = jax.lax.stop_gradient(lifted) if is_traced(lifted) else lifted
+    values = namespace(fixed).linalg.norm(fixed, axis=1)
+    floor = clean_floor(values, base.cut, pairs.paired.sum())
+    coordinates = subspace.chart.leading(width)
     series = arrange(records, coordinates, pairs.present, pairs.step, floor, channels)
-    strides, length = _strides(records), grid_length(series)
+    widest, length = widest_stride(records), grid_length(series)
 
     def run(series: Series, in_units: Array) -> Estimate:
-        grid, first = _first_estimates(series, strides, most, length, bound)
-        count = namespace(first.active).asarray(first.active).sum(axis=1).max()
-        size = min(_padded(count, bound), max_rank or bound)
-        return estimate(series, grid, first, strides, in_units, size)
+        grid, first = _first_estimates(series, _strides(widest), most, length, bound)
+        xp = namespace(first)
+        rates, active, shapes, closed = map(xp.asarray, first)
+        size = min(padded_count(active.sum(axis=1).max(), bound), max_rank or bound)
+        best = prune(series, rates[:, :size], active[:, :size])
+        driven = Realisation(
+            rates[0, :size], active[0, :size], shapes[0, :size], closed[0]
+        )
+        return estimate(series, grid, *best, driven, widest, in_units)
 
     arguments = series, lifted * subspace.units[None]
     if is_traced(wanted):
@@ -65,38 +74,43 @@ def denoise(
         )
     else:
         found = run(*arguments)
-    rows = np.flatnonzero(slots(records) >= 0)
-    basis = namespace(found.basis).asarray(found.basis)[rows]
+    return as_solved(found, subspace.chart, records), found.verdict
+
+
+def as_solved(found: Estimate, chart: Chart, records: Records) -> Solved:
+    """The estimate, with the chart whose leading coordinates were its channels."""
+    basis = found.basis
+    if len(records.lengths) > 1:  # close up the padding between trials
+        basis = namespace(basis).asarray(basis)[np.flatnonzero(slots(records) >= 0)]
     expansion = ObservedExpansion(
-        subspace.chart, found.observer, found.filter, basis, found.vectors
+        chart, found.observer, found.filter, basis, found.vectors
     )
-    return Solved(
-        found.modes, found.pencil, found.filter.delays, expansion
-    ), found.verdict
+    return Solved(found.modes, found.pencil, found.filter.delays, expansion)
 
 
-def _padded(count: Int[Array, ""], bound: int) -> int:
+def padded_count(count: Int[Array, ""] | int, bound: int) -> int:
     """A static size for `count`, from few, as each takes seconds to compile."""
     if is_traced(count):
         return bound
-    return min(size for size in (2, 8, 32, bound) if size >= count)
+    return min(size for size in (2, 4, 8, 32, bound) if size >= count)
 
 
-def _floor(lifted: Inexact[Array, "channel width"], cut: float, pairs: Pairs) -> Array:
-    """The cut on singular values, as noise in each coordinate."""
-    xp = namespace(lifted, pairs.paired)
-    values = xp.linalg.norm(
-        jax.lax.stop_gradient(lifted) if xp is jnp else lifted, axis=1
-    )
+def clean_floor(
+    values: Float[Array, " channel"], cut: float, pairs: Int[ArrayLike, ""]
+) -> Float[Array, " channel"]:
+    """The cut on these singular values, as noise in each coordinate."""
+    xp = namespace(values, pairs)
     values = xp.maximum(values, cut * values[0] + 1e-300)
-    return cut * values[0] / values / xp.sqrt(xp.maximum(pairs.paired.sum(), 1))
+    return cut * values[0] / values / xp.sqrt(xp.maximum(pairs, 1))
 
 
-def _strides(records: Records) -> Int[np.ndarray, " candidate"]:
+def widest_stride(records: Records) -> int:
     """Means over several steps widen the window, which slow modes in noise need."""
     widest = min(sum(records.lengths) // 200, max(records.lengths) // 20)
-    if widest < 2 or records.inputs.shape[1]:
-        return np.array([1, 1])
+    return 1 if records.inputs.shape[1] else max(widest, 1)
+
+
+def _strides(widest: int) -> Int[np.ndarray, " candidate"]:
     return np.geomspace(1, widest, 2 if widest < 9 else 3).round().astype(int)
 
 

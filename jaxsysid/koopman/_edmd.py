@@ -7,9 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool
+from jaxtyping import Array, Bool, Float
 
-from ..core import Records, Status, as_count, is_traced, namespace, read_records
+from ..core import (
+    Records,
+    Status,
+    as_count,
+    is_traced,
+    namespace,
+    read_records,
+    under_jit,
+)
 from ..features import Basis, Library
 from ._choice import choose
 from ._decomposition import Decomposition
@@ -19,9 +27,11 @@ from ._galerkin import DRIFT, galerkin
 from ._gaps import interpolate_missing, resample, with_states
 from ._noise import is_smooth
 from ._pairs import complete_rows, is_even, typical_step
+from ._quick import fit_quickly
 from ._spectrum import Spectrum
 
 _MOST_IMPUTATIONS = 20
+_SUCCESS = Status.of({})
 
 
 def edmd(
@@ -75,6 +85,12 @@ def edmd(
             f"{max(records.lengths)} snapshots."
         )
     complete = complete_rows(records)
+    if _is_plain(records, settings, complete):
+        solved = fit_quickly(records, settings.max_rank)
+        if solved is not None:
+            starts = np.cumsum((0, *records.lengths[:-1]))
+            step, origins = records.steps.mean(), np.asarray(records.ts)[starts]
+            return _assemble(solved, step, origins, _SUCCESS, records)  # pyright: ignore[reportArgumentType]
     if (
         is_traced(complete)
         or 2 * complete.sum() >= len(complete)
@@ -112,6 +128,18 @@ def _read_tol(tol: float | None) -> float | None:
     return tol
 
 
+def _is_plain(records: Records, settings: _Settings, complete: Array) -> bool:
+    """Whether the defaults are asked of a concrete, complete record with one step."""
+    if any(
+        given is not None for given in (settings.basis, settings.delays, settings.tol)
+    ):
+        return False
+    if records.inputs.shape[1] or is_traced(complete, records.ts) or under_jit():
+        return False
+    steps = records.steps
+    return bool(len(steps) and complete.all() and np.ptp(steps) < 1e-6 * steps[0])
+
+
 def _fit(records: Records, settings: _Settings) -> Spectrum:
     even = is_even(records)
     failures = records.failures()
@@ -137,7 +165,9 @@ def _fit(records: Records, settings: _Settings) -> Spectrum:
         solved, flag = _fit_whole_trials(records, base, settings, uneven)
         if solved is not None and (is_traced(flag) or not flag):
             solved = choose(flag, solved, one_step())
-    return _assemble(solved or one_step(), direct, status, records)
+    return _assemble(
+        solved or one_step(), direct.pairs.step, direct.pairs.times[0], status, records
+    )
 
 
 def _fit_whole_trials(
@@ -209,9 +239,13 @@ def _fit_imputed(records: Records, settings: _Settings) -> Spectrum:
 
 
 def _assemble(
-    solved: Solved, direct: Decomposition, status: Status, records: Records
+    solved: Solved,
+    step: Float[Array, ""],
+    origins: Float[Array, " trial"],
+    status: Status,
+    records: Records,
 ) -> Spectrum:
-    arrays, rank = _finish(solved.modes, direct.pairs.step, status.ok)
+    arrays, rank = _finish(solved.modes, step, status.ok)
     if not is_traced(rank) and int(rank) < len(arrays[0]):
         trimmed = [namespace(a).asarray(a)[..., : int(rank)] for a in arrays]
         arrays = jax.device_put(trimmed)
@@ -219,8 +253,8 @@ def _assemble(
         *arrays,
         rank=rank,
         delays=namespace(solved.delays).asarray(solved.delays),
-        step=direct.pairs.step,
-        origins=direct.pairs.times[0],
+        step=step,
+        origins=origins,
         status=status,
         names=records.names,
         is_complex=any(part.dtype.kind == "c" for part in records.parts),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
 from ..core import safe_norm, triangularise
 from ._expansion import Modes
@@ -20,7 +20,7 @@ from ._projection import (
     differentiable,
     fit,
     lifetimes,
-    search,
+    misfit,
 )
 from ._realisation import Realisation
 from ._series import Series, correlation, run_lengths
@@ -52,74 +52,63 @@ class Estimate(NamedTuple):
     verdict: Verdict
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@jax.jit
 def estimate(
     series: Series,
     grid: Series,
-    first: Realisation,
-    strides: Int[Array, " candidate"],
+    rates: Complex[Array, " mode"],
+    fitted: Bool[Array, " mode"],
+    first: Realisation | None,
+    widest: Int[ArrayLike, ""],
     in_units: Inexact[Array, "channel width"],
-    size: int,
 ) -> Estimate:
-    """Free modes if they explain the record, else the first candidate's driven ones.
+    """The `fitted` rates if they explain the record, else the `first` driven ones.
 
-    `in_units` turns a shape in the channels into one in the data's units.
+    `in_units` turns a shape in the channels into one in the data's units. Free modes
+    are read from snapshots that are at most `widest` steps apart.
     """
-    found = search(series, first.rates[:, :size], first.active[:, :size])
-    order = slowest_first(jnp.exp(found.rates), found.active)
-    found = found._replace(rates=found.rates[order], active=found.active[order])
-    rates = differentiable(series, found)
-    best = fit(series, rates, found.active)
-    smoothness, white = correlation(best.residual, series.known)
+    order = slowest_first(jnp.exp(rates), fitted)
+    fitted, size = fitted[order], len(rates)
+    rates = differentiable(series, rates[order], fitted)
+    best = fit(series, rates, fitted)
+    smoothness, white = correlation(misfit(series, rates, best.weights), series.known)
     clean = jnp.all(best.variance < 100 * series.floor**2)
-    innovation, memoryless = _one_step(grid)
-    verdict = _judge(series, first, best, found.active, white, clean, memoryless)
-
-    own, amplitudes, gains, paths = _separate(
-        series, rates, found.active, best, in_units
+    observer, amplitudes, gains, paths = _separate(
+        series, rates, fitted, best, in_units
     )
-    driven = _driven_modes(first, size, series, innovation, in_units)
-    observer, active, stride = jax.tree.map(
-        functools.partial(jnp.where, verdict.free),
-        (own, found.active, strides[found.candidate]),
-        (driven, first.active[0, :size], strides[0]),
-    )
-    filter = shortest_filter(observer, active, stride, grid.times.max())
+    active, free = fitted, fitted.any() & (white | clean)
+    verdict = Verdict(free, free, free & ~clean)
+    if first is not None:
+        innovation, memoryless = _one_step(grid)
+        free |= fitted.any() & (_explained(series, best) > 0.8) & ~memoryless
+        driven = first.closed & ~memoryless & (not series.inputs.shape[2])
+        verdict = verdict._replace(free=free, better=free | driven)
+        observer, active, widest = jax.tree.map(
+            functools.partial(jnp.where, free),
+            (observer, active, widest),
+            (_driven_modes(first, series, innovation, in_units), first.active, 1),
+        )
+    filter = shortest_filter(observer, active, widest, grid.times.max())
     read, readable = _read(grid, observer, filter, gains)
     eigenvalues = jnp.where(active, jnp.exp(observer.rates), 0)
     before, after = _consecutive(read, readable, grid.inputs @ gains)
     residuals = residual_norms(before, after, eigenvalues)
 
-    errors, resolved = _errors(series, rates, found.active, best, smoothness)
+    errors, resolved = _errors(series, rates, fitted, best, smoothness)
     wander = jnp.maximum(residuals, jnp.sqrt(abs(1 - abs(eigenvalues) ** 2)))
     errors = jnp.where(
-        verdict.free, errors * abs(eigenvalues), wander / jnp.sqrt(readable.sum())
+        free, errors * abs(eigenvalues), wander / jnp.sqrt(readable.sum())
     )
     # A misfit that is not noise could pass for any mode that is not well above it.
     strong = white | clean | (best.worth > 10 * series.known.sum() * series.in_use)
-    trusted = verdict.free & active & resolved & strong
-    amplitudes = jnp.where(verdict.free, amplitudes, read[:, 0])
+    trusted = free & active & resolved & strong
+    amplitudes = jnp.where(free, amplitudes, read[:, 0])
     modes = Modes(eigenvalues, residuals, errors, trusted, active, amplitudes, gains)
-    paths = jnp.where(verdict.free, paths, _at_samples(series, read, readable))
+    paths = jnp.where(free, paths, _at_samples(series, read, readable))
     paths = (paths * series.known[..., None]).reshape(-1, size)
     basis, vectors = _orthonormalise(paths, active)
     pencil = _pencil(before, after, active)
     return Estimate(modes, pencil, observer, filter, basis, vectors, verdict)
-
-
-def _judge(
-    series: Series,
-    first: Realisation,
-    best: Fit,
-    active: Bool[Array, " mode"],
-    white: Bool[Array, ""],
-    clean: Bool[Array, ""],
-    memoryless: Bool[Array, ""],
-) -> Verdict:
-    close = (_explained(series, best) > 0.8) & ~memoryless
-    free = active.any() & (white | clean | close)
-    driven = first.closed[0] & ~memoryless & (not series.inputs.shape[2])
-    return Verdict(free, free | driven, free & white & ~clean)
 
 
 def _at_samples(
@@ -197,10 +186,9 @@ def _separate(
         if sizes.shape[1] > 1
         else sizes[0, 1:]
     )
-    paths = courses(series, jnp.where(active, rates, 0))
-    values = paths[:, :, 0] * sizes[:, None, 0] + jnp.einsum(
-        "tnim,im->tnm", paths[:, :, 1:], gains
-    )
+    paths = courses(series, rates)
+    values = paths[:, 0] * sizes[:, 0, :, None]
+    values = (values + jnp.einsum("timn,im->tmn", paths[:, 1:], gains)).mT
     peaks = jax.lax.stop_gradient(
         jnp.max(abs(values) * series.known[..., None], axis=(0, 1))
     )
@@ -212,18 +200,16 @@ def _separate(
 
 
 def _driven_modes(
-    first: Realisation, size: int, series: Series, innovation: Array, in_units: Array
+    first: Realisation, series: Series, innovation: Array, in_units: Array
 ) -> Observer:
-    active = first.active[0, :size]
-    shapes = _unit_shapes(first.shapes[0, :size], in_units, active)
+    active = first.active
+    shapes = _unit_shapes(first.shapes, in_units, active)
     # A channel has unit norm over the record, which bounds each mode in it.
     reach = jnp.where(active, safe_norm(shapes, axis=1), jnp.inf) * jnp.sqrt(
         series.known.sum()
     )
     sizes = jax.lax.stop_gradient(3 / reach)
-    return Observer(
-        jnp.where(active, first.rates[0, :size], 0), shapes, sizes, innovation
-    )
+    return Observer(jnp.where(active, first.rates, 0), shapes, sizes, innovation)
 
 
 def _read(
@@ -236,14 +222,16 @@ def _read(
     readable = run_lengths(grid.known) > filter.delays
     if not len(gains):
         return jax.vmap(filter)(grid.values), readable
-    forced = jnp.einsum("tnim,im->tnm", courses(grid, observer.rates)[:, :, 1:], gains)
+    forced = jnp.einsum("timn,im->tnm", courses(grid, observer.rates)[:, 1:], gains)
     return jax.vmap(filter)(grid.values - forced @ observer.shapes) + forced, readable
 
 
 def _consecutive(values: Array, known: Array, pushes: Array) -> tuple[Array, Array]:
-    paired = (known[:, :-1] & known[:, 1:])[..., None]
-    pairs = values[:, :-1], values[:, 1:] - pushes[:, :-1]
-    return tuple((part * paired).reshape(-1, values.shape[2]) for part in pairs)  # pyright: ignore[reportReturnType]
+    """Short stand-ins for the values before and after each step."""
+    pairs = jnp.concatenate([values[:, :-1], values[:, 1:] - pushes[:, :-1]], axis=2)
+    pairs = jnp.where((known[:, :-1] & known[:, 1:])[..., None], pairs, 0)
+    before, after = jnp.split(triangularise(pairs.reshape(-1, pairs.shape[2])), 2, 1)
+    return before, after
 
 
 def _errors(

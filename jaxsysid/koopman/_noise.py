@@ -1,14 +1,17 @@
 """Which singular directions of a record are noise."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Int
 
 from ..core import Records, namespace
 from ._pencil import Pencil
+
+# So few directions show no floor of noise, and are all kept.
+FEW = 4
 
 
 class Diagnosis(NamedTuple):
@@ -41,26 +44,8 @@ def diagnose(
     values = values[: len(active)] * active
     leaked = jnp.linalg.norm(leak, axis=0)
     exact = (jnp.linalg.norm(leaked * values) <= 10 * cut * values[0]) & (rank < pairs)
-    # Of a direction that is white noise, the last snapshot explains χ²(rank) / pairs.
-    explained = pairs * jnp.sum(abs(matrix) ** 2, axis=0)
-    tail = jnp.log(rank) + 8
-    predictable = explained > rank + 2 * jnp.sqrt(rank * tail) + 2 * tail
-    informative = 2 * rank + 4 * tail < pairs
-    lower = active & (order >= rank // 2)
-    middle = values[rank // 2]
-    flat = middle < 3.5 * values[3 * rank // 4]
-    # The optimal hard threshold of Gavish and Donoho (2014), from the median.
     columns = jnp.where(rank < pairs - 1, rank, columns)
-    aspect = jnp.minimum(pairs, columns) / jnp.maximum(pairs, columns)
-    above = values > middle * jnp.polyval(jnp.array([0.56, -0.95, 1.82, 1.43]), aspect)
-    white = (rank > 4) & jnp.where(informative, ~(predictable & lower).any(), flat)
-    # Noise with a memory is predictable in part, but as flat.
-    loose = jnp.mean(explained, where=lower) < 0.9 * pairs
-    coloured = (rank > 32) & ~white & flat & loose & above[0]
-    signal = (informative & predictable & ~coloured) | ((white | coloured) & above)
-    kept = jnp.maximum(jnp.max((order + 1) * (signal & active)), 1)
-    decided = white | coloured | (informative & (rank > 32))
-    kept = jnp.where(decided & ~exact, kept, rank)
+    kept = jnp.where(exact, rank, signal_rank(matrix, values, rank, pairs, columns))
     dropped = jnp.sum(values**2, where=order >= kept)
     noise = jnp.sqrt(
         pairs * dropped / jnp.maximum((pairs - kept) * (columns - kept), 1)
@@ -68,6 +53,36 @@ def diagnose(
     beyond = jnp.linalg.norm(matrix * (order >= kept)[:, None], axis=0)
     misfit = jnp.max(jnp.hypot(leaked, beyond), where=order < kept, initial=0)
     return Diagnosis(kept, noise, jnp.where(kept < pairs, misfit, 1), exact)
+
+
+def signal_rank(
+    matrix: Inexact[Array, "rank rank"],
+    values: Float[Array, " rank"],
+    rank: Any,
+    pairs: Any,
+    columns: Any,
+) -> Int[Array, ""]:
+    """How many of the `rank` leading directions are signal; all, if that is unclear."""
+    xp, order = namespace(matrix, rank), np.arange(len(values))
+    active = order < rank
+    # Of a direction that is white noise, the last snapshot explains χ²(rank) / pairs.
+    explained = pairs * xp.sum(abs(matrix) ** 2, axis=0)
+    tail = xp.log(rank) + 8
+    predictable = explained > rank + 2 * xp.sqrt(rank * tail) + 2 * tail
+    informative = 2 * rank + 4 * tail < pairs
+    lower = active & (order >= rank // 2)
+    middle = values[rank // 2]
+    flat = middle < 3.5 * values[3 * rank // 4]
+    # The optimal hard threshold of Gavish and Donoho (2014), from the median.
+    aspect = xp.minimum(pairs, columns) / xp.maximum(pairs, columns)
+    above = values > middle * (1.43 + aspect * (1.82 + aspect * (0.56 * aspect - 0.95)))
+    white = (rank > FEW) & xp.where(informative, ~(predictable & lower).any(), flat)
+    # Noise with a memory is predictable in part, but as flat.
+    loose = (explained * lower).sum() < 0.9 * pairs * lower.sum()
+    coloured = (rank > 32) & ~white & flat & loose & above[0]
+    signal = (informative & predictable & ~coloured) | ((white | coloured) & above)
+    kept = xp.maximum(xp.max((order + 1) * (signal & active)), 1)
+    return xp.where(white | coloured | (informative & (rank > 32)), kept, rank)
 
 
 def is_smooth(records: Records, cut: float) -> Bool[Array, ""]:

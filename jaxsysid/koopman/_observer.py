@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
+from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
 from ..core import namespace
 from ._chart import Chart
@@ -71,29 +71,40 @@ class Filter(NamedTuple):
         self, channels: Inexact[Array, "time channel"]
     ) -> Complex[Array, "time mode"]:
         def add(total: Array, lag: Array) -> tuple[Array, None]:
-            later = window(channels, lag * self.stride, len(channels))
-            return total + later @ self.weights[lag], None
+            def with_lag() -> Array:
+                later = window(channels, lag * self.stride, len(channels))
+                return total + later @ self.weights[lag]
+
+            used = lag * self.stride <= self.delays
+            return jax.lax.cond(used, with_lag, lambda: total), None
 
         zero = jnp.zeros((len(channels), self.weights.shape[2]), complex)
         return jax.lax.scan(add, zero, jnp.arange(_LAGS))[0]
 
 
 def shortest_filter(
-    observer: Observer, active: Bool[Array, " mode"], stride: Array, span: Array
+    observer: Observer, active: Bool[Array, " mode"], widest: ArrayLike, span: Array
 ) -> Filter:
-    """Over the fewest snapshots that determine every mode, within half of `span`."""
-    lags, counts = jnp.arange(_LAGS), 2 ** jnp.arange(_LAGS.bit_length())
+    """Over the shortest window that determines every mode, within half of `span`.
 
-    def longer(index: Array) -> Array:
-        doubt = observer.doubt(observer.seen(lags * stride, lags < counts[index]))
+    The window doubles by taking more snapshots, and then by spreading them out to at
+    most `widest` steps apart, as long as no mode is aliased.
+    """
+    lags = jnp.arange(_LAGS)
+    fastest = jax.lax.stop_gradient(abs(observer.rates.imag).max())
+    widest = jnp.minimum(widest, 1 / fastest)
+
+    def layout(length: Array) -> tuple[Array, Array]:
+        return jnp.maximum(length // _LAGS, 1), jnp.minimum(length, _LAGS)
+
+    def longer(length: Array) -> Array:
+        stride, count = layout(length)
+        doubt = observer.doubt(observer.seen(lags * stride, lags < count))
         open_modes = active & (jnp.sum(abs(doubt) ** 2, axis=1) > _OPEN)
-        return (
-            open_modes.any()
-            & (counts[index] < _LAGS)
-            & (4 * counts[index] * stride <= span)
-        )
+        allowed = (count < _LAGS) | (2 * stride <= widest)
+        return open_modes.any() & allowed & (4 * length <= span)
 
-    count = counts[jax.lax.while_loop(longer, lambda index: index + 1, jnp.array(0))]
+    stride, count = layout(jax.lax.while_loop(longer, lambda n: 2 * n, jnp.array(1)))
     return Filter(
         observer.weights(lags * stride, lags < count), stride, (count - 1) * stride
     )

@@ -1,7 +1,7 @@
 """The exponents that fit whole trials best, by variable projection (Golub and Pereyra).
 
 Under white measurement noise of unknown covariance, this is the maximum of the
-likelihood. Modes that do not pay for their parameters are dropped.
+likelihood.
 """
 
 from typing import NamedTuple
@@ -9,14 +9,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
-from jaxtyping import Array, Bool, Complex, Float, Int
+from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
 
+from ..core import triangularise
 from ._evolution import accumulate, evolve
 from ._series import Series
 
 _MOST_STEPS = 40
-# In units of χ²: far inside the statistical error.
-_CONVERGED = 1e-9
 
 
 class Fit(NamedTuple):
@@ -35,36 +34,52 @@ class Fit(NamedTuple):
     worth: Float[Array, " mode"]
     weights: Complex[Array, "trial source mode channel"]
     information: Float[Array, "trial source mode"]
-    residual: Complex[Array, "trial time channel"]
     variance: Float[Array, " channel"]
 
 
-class Search(NamedTuple):
-    """The best modes so far, and the candidate that they came from."""
+class Optimum(NamedTuple):
+    """Where a descent ended.
+
+    Attributes:
+        evidence: For each mode, in units of χ²; infinite for the padding.
+        residual: In units of each channel's noise.
+    """
 
     rates: Complex[Array, " mode"]
     active: Bool[Array, " mode"]
-    score: Float[Array, ""]
-    weakest: Int[Array, ""]
-    candidate: Int[Array, ""]
+    cost: Float[Array, ""]
+    evidence: Float[Array, " mode"]
+    residual: Inexact[Array, "trial time channel"]
 
 
 def courses(
     series: Series, rates: Complex[Array, " mode"]
-) -> Complex[Array, "trial time source mode"]:
+) -> Complex[Array, "trial source mode time"]:
     """Each mode's free course, which peaks at 1, and its response to each input."""
 
     def trial(times: Array, inputs: Array) -> Array:
         peak = jnp.maximum(jax.lax.stop_gradient(rates.real), 0) * times.max()
-        free = evolve(jnp.exp(-peak).astype(complex), rates, times)
+        free = evolve(jnp.exp(-peak).astype(complex), rates, times).T[None]
         if not inputs.shape[1]:
-            return free[:, None]
-        respond = jax.vmap(lambda u: accumulate(jnp.exp(rates), u[:, None]), 1, 1)
-        return jnp.concatenate([free[:, None], respond(inputs)], axis=1)
+            return free
+        respond = jax.vmap(lambda u: accumulate(jnp.exp(rates), u[:, None]).T, 1)
+        return jnp.concatenate([free, respond(inputs)])
 
     return jax.vmap(trial)(series.times, series.inputs)
 
 
+def misfit(
+    series: Series,
+    rates: Complex[Array, " mode"],
+    weights: Complex[Array, "trial source mode channel"],
+) -> Inexact[Array, "trial time channel"]:
+    """What the weighted courses leave of the series."""
+    model = jnp.einsum("tsmn,tsmc->tnc", courses(series, rates), weights)
+    model = model if jnp.iscomplexobj(series.values) else model.real
+    return (series.values - model) * series.known[..., None]
+
+
+@jax.jit
 def fit(
     series: Series, rates: Complex[Array, " mode"], active: Bool[Array, " mode"]
 ) -> Fit:
@@ -72,27 +87,31 @@ def fit(
     basis, change = jax.jvp(
         lambda r: courses(series, r), (rates,), (jnp.ones_like(rates),)
     )
-    trials, length, sources, modes = basis.shape
-    kept = series.known[:, :, None, None] & active[None, None, None]
-    basis, change = (
-        jnp.where(kept, b, 0).reshape(trials, length, -1) for b in (basis, change)
+    trials, sources, modes, length = basis.shape
+    count, kept = (
+        sources * modes,
+        series.known[:, None, None] & active[None, None, :, None],
     )
+    columns = [
+        jnp.where(kept, b, 0).reshape(trials, -1, length) for b in (basis, change)
+    ]
 
-    def trial(basis: Array, change: Array, values: Array) -> tuple[Array, ...]:
+    def trial(table: Array) -> tuple[Array, ...]:
+        basis, both = jnp.split(triangularise(table.T), [count], axis=1)
         size = jax.lax.stop_gradient(jnp.linalg.norm(basis, axis=0))
         ridge = jnp.diag(jnp.where(size > 0, 1e-10 * size, 1e-10))
         q, r = jnp.linalg.qr(jnp.concatenate([basis, ridge]))
-        q, both = q[:length], jnp.concatenate([change, values], axis=1)
+        q = q[: len(basis)]
         inner = q.conj().T @ both
-        change, residual = jnp.split(both - q @ inner, [basis.shape[1]], axis=1)
+        change, residual = jnp.split(both - q @ inner, [count], axis=1)
         inverse = solve_triangular(r, jnp.eye(len(r), dtype=r.dtype))
-        weights = inverse @ inner[:, basis.shape[1] :]
+        weights = inverse @ inner[:, count:]
         spread = jnp.sum(abs(inverse) ** 2, axis=1)
         pull = change.conj().T @ residual
         return weights, residual, spread, pull, change.conj().T @ change
 
     weights, residual, spread, pull, overlap = jax.vmap(trial)(
-        basis, change, series.values
+        jnp.hstack([*columns, series.values.mT])
     )
     samples = series.known.sum()
     spare = jnp.maximum(
@@ -116,7 +135,6 @@ def fit(
         (jnp.sum(scaled * weights, axis=2).real / spread).reshape(by_mode).sum(axis=0),
         weights.reshape(trials, sources, modes, -1),
         1 / spread.reshape(trials, sources, modes),
-        residual,
         sizes / spare,
     )
 
@@ -144,83 +162,63 @@ def conjugates(
     return jnp.where(active, distance.argmin(axis=1), own)
 
 
-def search(
+class _Descent(NamedTuple):
+    rates: Complex[Array, " mode"]
+    best: Fit
+    trial: Complex[Array, " mode"]
+    damping: Float[Array, ""]
+    gain: Float[Array, ""]
+    turn: Int[Array, ""]
+
+
+def descend(
     series: Series,
-    rates: Complex[Array, "candidate mode"],
-    active: Bool[Array, "candidate mode"],
-) -> Search:
-    """Refine each candidate, then drop the best one's weakest modes while that pays."""
-    series, rates = jax.lax.stop_gradient((series, rates))
-    trials = series.known.any(axis=1).sum()
-    free = series.in_use * trials * (1 + series.inputs.shape[2])
-    # What a mode gains from pure noise, with its rate chosen freely, stays below this.
-    price = free + 3 * jnp.sqrt(2 * free) + 2 * jnp.log(series.known.sum())
-
-    def attempt(state: tuple[Search, Array, Array]) -> tuple[Search, Array, Array]:
-        best, turn, _ = state
-        fresh, index = turn < len(rates), jnp.minimum(turn, len(rates) - 1)
-        partner = conjugates(series, best.rates, best.active)[best.weakest]
-        fewer = best.active.at[jnp.stack([best.weakest, partner])].set(False)
-        kept = jnp.where(fresh, active[index], fewer)
-        found, cost, evidence = _descend(
-            series, jnp.where(fresh, rates[index], best.rates), kept
-        )
-        new = Search(
-            found,
-            kept,
-            cost + price * kept.sum(),
-            jnp.argmin(jnp.where(kept, evidence, jnp.inf)),
-            jnp.where(fresh, index, best.candidate),
-        )
-        better = new.score < best.score
-        best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, best)
-        return best, turn + 1, fresh | (better & best.active.any())
-
-    zero = jnp.array(0)
-    start = Search(rates[0], jnp.zeros_like(active[0]), jnp.array(jnp.inf), zero, zero)
-    return jax.lax.while_loop(lambda s: s[2], attempt, (start, zero, jnp.array(True)))[
-        0
-    ]
-
-
-def _descend(series: Series, rates: Array, active: Array) -> tuple[Array, Array, Array]:
-    """Levenberg-Marquardt. Gives the rates, their cost, and each mode's evidence."""
+    rates: Complex[Array, " mode"],
+    active: Bool[Array, " mode"],
+    tolerance: float,
+) -> Optimum:
+    """Levenberg-Marquardt from the `active` rates, until χ² falls by `tolerance`."""
     partner, span = conjugates(series, rates, active), series.times.max()
 
-    def step(state: tuple) -> tuple:
-        best, tried, damping, _, turn = state
-        new = (tried, *fit(series, tried, active)[:4])
-        better = new[1] <= best[1] + _CONVERGED
-        best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, best)
-        rates, _, slope, curvature, _ = best
-        damping = jnp.where(better, damping / 10, jnp.maximum(damping * 10, 1e-6))
-        move = covariance(curvature, damping + 1e-14) @ slope
+    def step(state: _Descent) -> _Descent:
+        new = fit(series, state.trial, active)
+        better = new.cost <= state.best.cost + tolerance
+        rates, best = jax.tree.map(
+            lambda a, b: jnp.where(better, a, b), (state.trial, new), state[:2]
+        )
+        damping = jnp.where(
+            better, state.damping / 10, jnp.maximum(state.damping * 10, 1e-6)
+        )
+        move = covariance(best.curvature, damping + 1e-14) @ best.slope
         if not jnp.iscomplexobj(series.values):
             move = (move + move[partner].conj()) / 2
-        return (
-            best,
-            _bounded(rates + move, span),
-            damping,
-            jnp.vdot(move, slope).real,
-            turn + 1,
-        )
+        gain = jnp.vdot(move, best.slope).real
+        trial = _bounded(rates + move, span)
+        return _Descent(rates, best, trial, damping, gain, state.turn + 1)
 
-    size = len(rates)
-    none = (
-        rates,
-        jnp.array(jnp.inf),
-        jnp.zeros_like(rates),
-        jnp.eye(size, dtype=complex),
-        jnp.zeros(size),
-    )
-    (rates, cost, _, curvature, worth), *_ = jax.lax.while_loop(
-        lambda state: (state[3] > _CONVERGED) & (state[4] < _MOST_STEPS),
+    none = jax.tree.map(jnp.zeros_like, jax.eval_shape(fit, series, rates, active))
+    endless = jnp.array(jnp.inf)
+    rates, best, moved, _, gain, _ = jax.lax.while_loop(
+        lambda state: (state.gain > tolerance) & (state.turn < _MOST_STEPS),
         step,
-        (none, _bounded(rates, span), 1e-5, jnp.inf, 0),
+        _Descent(
+            rates,
+            none._replace(cost=endless),
+            _bounded(rates, span),
+            jnp.array(1e-5),
+            endless,
+            jnp.array(0),
+        ),
     )
     # Two modes that share one job are each worth much, but have undetermined rates.
-    sharpness = 1 / (jnp.diag(covariance(curvature)).real * lifetimes(rates, span) ** 2)
-    return rates, cost, jnp.minimum(worth, sharpness)
+    doubt = jnp.diag(covariance(best.curvature)).real * lifetimes(rates, span) ** 2
+    return Optimum(
+        jnp.where(gain <= tolerance, moved, rates),  # too small a move to need a check
+        active,
+        best.cost,
+        jnp.where(active, jnp.minimum(best.worth, 1 / doubt), jnp.inf),
+        misfit(series, rates, best.weights) * best.variance[None, None] ** -0.5,
+    )
 
 
 def _bounded(rates: Array, span: Array) -> Array:
@@ -235,17 +233,19 @@ def lifetimes(
     return 1 / jnp.maximum(abs(rates.real), 1 / span)
 
 
-def differentiable(series: Series, found: Search) -> Complex[Array, " mode"]:
-    """The rates that were found, as an implicit function of the series."""
+def differentiable(
+    series: Series, found: Complex[Array, " mode"], active: Bool[Array, " mode"]
+) -> Complex[Array, " mode"]:
+    """The rates that were `found`, as an implicit function of the series."""
 
     def stationarity(parts: Float[Array, " 2*mode"]) -> Array:
         rates = jax.lax.complex(*jnp.split(parts, 2))
-        slope = jnp.where(found.active, fit(series, rates, found.active).slope, rates)
+        slope = jnp.where(active, fit(series, rates, active).slope, rates)
         return jnp.concatenate([slope.real, slope.imag])
 
     parts = jax.lax.custom_root(
         stationarity,
-        jnp.concatenate([found.rates.real, found.rates.imag]),
+        jnp.concatenate([found.real, found.imag]),
         lambda _, parts: parts,
         lambda linear, b: jnp.linalg.solve(jax.jacfwd(linear)(b), b),
     )

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Inexact
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
 from ..core import namespace
 from ..features import Basis
@@ -36,9 +36,17 @@ def unit_free_scale(
     if not has_units.any():
         return lifting.scale
     size, roughness = measure_terms(lifting, paired)
+    return inverse_size(size, roughness if basis is None else None, has_units)
+
+
+def inverse_size(
+    size: Float[Array, " term"],
+    noise: Float[Array, " term"] | None,
+    has_units: Bool[ArrayLike, " term"] = True,
+) -> Float[Array, " term"]:
+    """One over the size or, if there is `noise`, over that or 1% of the size."""
     xp = namespace(size)
-    if basis is None:
-        size = xp.hypot(0.01 * size, roughness)
+    size = size if noise is None else xp.hypot(0.01 * size, noise)
     usable = has_units & (size > 0)
     return xp.where(usable, 1 / xp.where(usable, size, 1), 1.0)
 

@@ -11,6 +11,8 @@ from ..core import Records, is_traced, namespace, round_up
 
 # Gaps of up to this many steps are bridged when a first estimate needs even samples.
 _BRIDGE = 8
+# Times this near a whole step are that step.
+_ROUNDING = 0.02
 
 
 class Series(NamedTuple):
@@ -80,8 +82,8 @@ def regrid(series: Series, length: int) -> Series:
         places = jnp.arange(len(known))
         last_known = jax.lax.cummax(jnp.where(known, places, 0))
         next_known = jax.lax.cummin(jnp.where(known, places, len(known)), reverse=True)
-        # Times within rounding of a whole step are that step.
-        times = jnp.where(abs(times - jnp.round(times)) < 0.02, jnp.round(times), times)
+        whole = jnp.round(times)
+        times = jnp.where(abs(times - whole) < _ROUNDING, whole, times)
         ordered = jnp.append(times, jnp.inf)[next_known]
         found = jnp.searchsorted(ordered, grid, side="right")
         before = last_known[jnp.maximum(found - 1, 0)]

@@ -88,6 +88,35 @@ def test_the_rank_of_a_field_follows_its_noise():
         assert abs(spectrum.exponents[0] - MU) < 0.03 * level
 
 
+def test_a_field_with_more_points_than_snapshots():
+    field = SPIRAL @ np.random.default_rng(1).normal(size=(2, 700))
+    spectrum = jsi.edmd(noisy(field, 0.2), TS)
+    np.testing.assert_allclose(spectrum.exponents, [MU, MU.conjugate()], atol=2e-3)
+    assert (spectrum.predict(field[0], TS) - field).std() < 0.03 * field.std()
+    np.testing.assert_allclose(np.linalg.norm(spectrum.modes, axis=0), 1, rtol=0.01)
+
+
+@pytest.mark.parametrize("points", [1, 2, 12])
+def test_a_missing_last_sample_is_the_same_as_none(points):
+    # The complete record starts from its periodogram, the other from delay windows.
+    shapes = np.random.default_rng(1).normal(size=(2, points)) * 10 ** (
+        np.arange(points)[None] / 4
+    )
+    xs = noisy(SPIRAL @ shapes, 0.02)
+    xs[-1] = np.nan
+    gappy, whole = jsi.edmd(xs, TS), jsi.edmd(xs[:-1], TS[:-1])
+    np.testing.assert_allclose(whole.exponents, gappy.exponents, atol=1e-5)
+    np.testing.assert_allclose(whole.standard_errors, gappy.standard_errors, rtol=1e-2)
+    np.testing.assert_allclose(abs(whole.amplitudes), abs(gappy.amplitudes), rtol=1e-3)
+
+
+def test_a_faint_second_mode_is_not_left_in_the_noise():
+    faint = 0.01 * np.cos(20 * TS)[:, None]
+    spectrum = jsi.edmd(noisy(SPIRAL + faint, 0.05), TS)
+    assert spectrum.rank == 4
+    assert abs(spectrum.exponents - 20j).min() < 0.1
+
+
 def test_a_field_of_many_modes_is_corrected_for_its_noise():
     rng, roots = np.random.default_rng(0), np.exp(1j * np.linspace(0.1, 3, 20))
     shapes = rng.normal(size=(20, 120, 2)) @ [1, 1j]
