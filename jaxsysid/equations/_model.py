@@ -210,7 +210,7 @@ class Model(eqx.Module):
             return
         if not fitted.adequate:
             yield "The residual is not noise, so these equations are an approximation."
-        if not np.any(self.coefficients):
+        if fitted.adequate and not np.any(self.coefficients):
             yield "The data show no dynamics above their noise, as on a record at rest."
         yield from self._caveats()
         # An approximation has rivals without number.

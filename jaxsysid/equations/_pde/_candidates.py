@@ -69,6 +69,32 @@ class Candidate(NamedTuple):
     parts: tuple[Part, ...]
     complexity: int
 
+    def is_correction(self) -> bool:
+        """Whether the error of a finite difference could have this form."""
+        order = sum(self.parts[0].orders)
+        return order > 2 or (order == 2 and len(self.parts[0].factors) > 1)
+
+    def families(self) -> tuple[bool, ...]:
+        """Whether it is in each of the sets of terms from which the search starts afresh.
+
+        They are nothing; reactions and diffusion, with and without the shared cubes;
+        transport; linear terms; and all but the rarest.
+        """
+        first = self.parts[0]
+        order, degree = sum(first.orders), len(first.factors)
+        uniform, shared = not any(first.powers), degree == 3 and self.complexity == 2
+        reactive = uniform and (
+            order == 0 or (degree, order, self.complexity) == (1, 2, 3)
+        )
+        return (
+            False,
+            reactive and not shared,
+            reactive,
+            uniform and order > 0 and (degree == 1 or order == 1),
+            degree < 2 and self.complexity <= 5,
+            self.complexity <= 5 and not shared,
+        )
+
 
 class Equation(NamedTuple):
     """The equation of one field, or of a velocity's components together."""

@@ -4,8 +4,8 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -40,9 +40,9 @@ class Design:
             velocity one for each component of its curl. The last column is the target.
         complexities: Of the candidates, which are padded with −1 to a common number.
         corrections: Which of them look like the error of a finite difference.
+        restarts: The sets of them from which the search starts afresh.
     """
 
-    setting: Setting
     equations: tuple[Equation, ...]
     rules: tuple[tuple[Rule, ...], ...]
     probes: tuple[Probe, ...]
@@ -50,6 +50,7 @@ class Design:
     weights: tuple[Float[np.ndarray, "block probe monomial column"], ...]
     complexities: Int[np.ndarray, "equation place"]
     corrections: Bool[np.ndarray, "equation place"]
+    restarts: Bool[np.ndarray, "equation restart place"]
 
     @property
     def columns(self) -> int:
@@ -80,24 +81,28 @@ def find_design(setting: Setting) -> Design:
         for (block, probe, monomial, column), weight in table.items():
             place = block, used.index(probe), monomials.index(monomial), column
             weights[-1][place] = weight
-    places = round_up(max(len(equation.candidates) for equation in equations))
-    complexities = np.full((len(equations), places), -1)
-    corrections = np.zeros(complexities.shape, bool)
-    for row, (_, candidates) in enumerate(equations):
-        for place, (parts, complexity) in enumerate(candidates):
-            complexities[row, place] = complexity
-            corrections[row, place] = sum(parts[0].orders) + len(parts[0].factors) > 3
-    probes = tuple(tuple(map(tuple.index, rules, probe)) for probe in used)
     return Design(
-        setting,
         equations,
         rules,
-        probes,
+        tuple(tuple(map(tuple.index, rules, probe)) for probe in used),
         tuple(monomials),
         tuple(weights),
-        complexities,
-        corrections,
+        _tabulate(equations, lambda candidate: candidate.complexity + 1) - 1,
+        _tabulate(equations, Candidate.is_correction),
+        _tabulate(equations, Candidate.families).swapaxes(1, 2),
     )
+
+
+def _tabulate(
+    equations: Sequence[Equation], value: Callable[[Candidate], Any]
+) -> np.ndarray:
+    """A value for each candidate, padded with zeros so that few shapes are compiled."""
+    rows = [np.array([value(c) for c in equation.candidates]) for equation in equations]
+    places = round_up(max(map(len, rows)))
+    table = np.zeros((len(rows), places, *rows[0].shape[1:]), rows[0].dtype)
+    for padded, row in zip(table, rows, strict=True):
+        padded[: len(row)] = row
+    return table
 
 
 def _entries(setting: Setting, equation: Equation) -> dict[tuple, float]:

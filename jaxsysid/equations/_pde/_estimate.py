@@ -16,6 +16,9 @@ from ._rows import Rows
 from ._survey import PRECISION
 
 _ROUNDS = 12
+# A misfit raises the prices, which could bar the very terms that would remove it. So
+# the first rounds take most of that rise off.
+_EAGER_ROUNDS, _DISCOUNT = 5, 0.03
 
 
 class Posed(NamedTuple):
@@ -55,7 +58,7 @@ def find_unknowns(design: Design) -> Unknowns:
         np.where(offered, 2 * np.log(equations * np.maximum(rivals, 1)), np.inf),
         degrees,
         tuple(range(equations)),
-        (-1, 2, 3, 4, max(int(degrees.max()), 5)),
+        levels=(),
     )
 
 
@@ -66,7 +69,7 @@ def estimate(boxes: Sequence[Rows], design: Design, unknowns: Unknowns) -> Estim
         return found
     # A Newton step carries the derivative; its value is dropped.
     values, levels = found.subset.values, found.posed.levels
-    problem = _pose(boxes, design, unknowns, values, values, levels).problem
+    problem = _pose(boxes, design, unknowns, values, values, levels, np.False_).problem
     step = found.subset.covariance @ problem.gram[:-1, -1]
     subset = found.subset._replace(values=values + (step - frozen(step)))
     return found._replace(subset=subset)
@@ -76,10 +79,11 @@ def _settle(boxes: Sequence[Rows], design: Design, unknowns: Unknowns) -> Estima
     def step(old: Estimate) -> Estimate:
         values, chosen = old.subset.values, old.subset.chosen
         assumed = values + (old.rounds == 0) * stiff
-        posed = _pose(boxes, design, unknowns, values, assumed, old.posed.levels)
+        eager = old.rounds < _EAGER_ROUNDS
+        posed = _pose(boxes, design, unknowns, values, assumed, old.posed.levels, eager)
         subset = select(posed.problem, posed.menu, chosen)
         still = posed.problem.misfit(values) - subset.misfit < 2
-        settled = (subset.chosen == chosen).all() & (posed.adequate | still)
+        settled = (subset.chosen == chosen).all() & (posed.adequate | (still & ~eager))
         rounds = old.rounds + 1 + _ROUNDS * (settled & (old.rounds > 0))
         return Estimate(posed, subset, rounds)
 
@@ -88,7 +92,7 @@ def _settle(boxes: Sequence[Rows], design: Design, unknowns: Unknowns) -> Estima
     nothing, zeros = np.zeros(size, bool), np.zeros(size)
     posed = Posed(
         Problem(np.zeros((size + 1, size + 1)), zeros),
-        unknowns.menu(zero),
+        Menu(zeros, design.restarts),
         zeros,
         np.ones(len(unknowns.equations)),
         np.zeros((), bool),
@@ -135,27 +139,34 @@ def _pose(
     values: Float[Array, " unknown"],
     assumed: Float[Array, " unknown"],
     levels: Float[Array, " equation"],
+    eager: Array,
 ) -> Posed:
     """The problem about `values`, with the noise that `assumed` would give it."""
     xp, places = namespace(boxes, values), unknowns.terms.shape[1]
-    roots, signals, verdicts = [], [], []
+    roots, signals, discounts, verdicts = [], [], [], []
     for index, equation in enumerate(design.equations):
         own = slice(index * places, index * places + len(equation.candidates))
         root, verdict = regress(
-            boxes, design, index, values[own], assumed[own], levels[index]
+            boxes, design, index, values[own], assumed[own], levels[index], eager
         )
         terms = xp.pad(root[:, :-1], [(0, 0), (own.start, len(values) - own.stop)])
         roots.append(xp.concatenate([terms, root[:, -1:]], axis=1))
         signal = ((root @ xp.append(values[own], 1)) ** 2).sum()
         signals.append(xp.full(places, signal))
+        discount = xp.maximum(verdict.level / verdict.markup, _DISCOUNT)
+        discounts.append(
+            xp.full(places, xp.where(eager & ~verdict.adequate, discount, 1))
+        )
         verdicts.append(verdict)
-    menu = unknowns.menu(sum(box.samples for box in boxes))
+    menu = Menu(
+        unknowns.menu(sum(box.samples for box in boxes)).prices, design.restarts
+    )
     # However many the samples, a term must carry more than the data's precision.
     floors = PRECISION**2 * xp.concatenate(signals) / menu.prices.min()
     root = xp.concatenate(roots)
     return Posed(
         Problem(root.T @ root, values),
-        menu.marked_up(xp.maximum(floors, 1)),
+        menu.marked_up(xp.maximum(floors, xp.concatenate(discounts))),
         xp.concatenate(signals),
         xp.stack([verdict.level for verdict in verdicts]),
         xp.stack([verdict.adequate for verdict in verdicts]).all(),

@@ -23,7 +23,11 @@ from ._survey import survey
 
 def usable_boxes(trials: Trials) -> list[Box]:
     """The complete boxes of all the trials, largest first."""
-    boxes = [box for trial in trials.boxes for box in complete_boxes(trial)]
+    boxes = [
+        box
+        for trial in trials.boxes
+        for box in complete_boxes(trial, len(trials.fields))
+    ]
     if not boxes:
         raise ValueError(
             "`u` has too many missing values: no box of 12 samples a side is left once "

@@ -1,4 +1,4 @@
-"""Missing values: small gaps are bridged, and boxes are fitted around larger ones."""
+"""Missing values and spikes: small gaps are bridged, and boxes are fitted around larger ones."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,17 +9,22 @@ from jaxtyping import Bool, Int
 from ...core import is_traced
 from ._axes import FEWEST_SAMPLES, Axis
 from ._reading import Box
+from ._survey import sample_lines
 
-# Even offsets keep a bridged value's noise in step with the twin test functions.
-_STENCIL = np.array([-4, -2, 2, 4])
-_PASSES, _MOST_BOXES, _SEEDS = 8, 12, 512
+_MOST_BOXES, _SEEDS = 12, 256
 
 
-def complete_boxes(box: Box) -> list[Box]:
-    """Boxes within `box` that do not overlap and have no value missing."""
-    if is_traced(box.variables) or not any(np.isnan(v).any() for v in box.variables):
+def complete_boxes(box: Box, fields: int) -> list[Box]:
+    """Boxes within `box` that do not overlap and have no value missing.
+
+    The first `fields` variables were measured, so their spikes count as missing.
+    """
+    if is_traced(box.variables):
         return [box]
-    variables = [_bridge(variable, box.axes) for variable in box.variables]
+    variables = [*map(_without_spikes, box.variables[:fields]), *box.variables[fields:]]
+    if not any(np.isnan(variable).any() for variable in variables):
+        return [box]
+    variables = [_bridge(variable, box.axes) for variable in variables]
     missing = np.zeros(variables[0].shape, bool)
     for variable in variables:
         missing |= np.isnan(variable)
@@ -32,47 +37,79 @@ def complete_boxes(box: Box) -> list[Box]:
     return boxes
 
 
-def _bridge(values: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
-    """Fill each gap by a cubic through known values, along the smoothest axis first."""
-    values, gaps = values.copy(), np.nonzero(np.isnan(values))
-    order = sorted(
-        (i for i, size in enumerate(values.shape) if size > 1),
-        key=lambda i: np.nan_to_num(_roughness(values, i), nan=np.inf),
+def _without_spikes(values: np.ndarray) -> np.ndarray:
+    """NaN in place of values that stand out from their neighbours along every axis."""
+    lines = sample_lines(values, values.ndim - 1, max(4096 // values.shape[-1], 8))
+    usual = _middle(np.abs(np.diff(lines, 2)))
+    spread = _middle(np.abs(lines - _middle(lines.real)), 0.9)
+    bends = np.abs(
+        np.diff(values, 2, prepend=values[..., 1:2], append=values[..., -2:-1])
     )
-    for _ in range(_PASSES):
-        count = len(gaps[0])
-        for index in order:
-            values[gaps] = found = _interpolate(values, gaps, index, axes[index])
-            gaps = tuple(where[np.isnan(found)] for where in gaps)
-        if len(gaps[0]) in (0, count):
-            break
+    suspects = np.nonzero(bends > max(7 * usual, 0.3 * spread))
+    sharp = len(suspects[0])
+    for axis, size in enumerate(values.shape):
+        rows = suspects[axis][None] + np.array([-2, -1, 1, 2])[:, None]
+        rows = size - 1 - np.abs(size - 1 - np.abs(rows))  # mirrored at the ends
+        near = values[*suspects[:axis], rows, *suspects[axis + 1 :]]
+        # Three of the four must agree, for one may be a spike too.
+        away = np.sort(np.abs(near - values[suspects][None]), axis=0)
+        apart = np.fmin(away[2] - away[0], away[3] - away[1])
+        suspects = tuple(where[away[1] > 2 * (apart + usual)] for where in suspects)
+    if sharp > 10 * len(suspects[0]):  # the field is sharp itself, so may mimic one
+        suspects = tuple(where[bends[suspects] > 6 * spread] for where in suspects)
+    if len(suspects[0]):
+        values = values.copy()
+        values[suspects] = np.nan
     return values
 
 
-def _roughness(values: np.ndarray, axis: int) -> float:
-    steps = np.abs(np.diff(values, axis=axis))
-    known = ~np.isnan(steps)
-    return steps.sum(where=known) / known.sum() if known.any() else np.nan
+def _middle(values: np.ndarray, share: float = 0.5) -> float:
+    """A quantile of the values that are present, or ∞."""
+    known = np.sort(values[~np.isnan(values)])
+    return known[int(share * len(known))] if len(known) else np.inf
 
 
-def _interpolate(values: np.ndarray, gaps: tuple, index: int, axis: Axis) -> np.ndarray:
-    """The values at `gaps` from their neighbours along one axis; NaN if one is missing."""
-    here = np.arange(len(axis))
-    nodes = here[None] + _STENCIL[:, None]
-    if axis.periodic:
-        nodes, offsets = nodes % len(axis), nodes - here[None]
-    else:  # near an end, a node that falls outside moves past the far ones
-        nodes = nodes + 10 * (nodes < 0) - 10 * (nodes >= len(axis))
-        offsets = np.array(axis.points)[nodes] - np.array(axis.points)[None]
-    found = np.zeros(len(gaps[0]), values.dtype)
-    for j, row in enumerate(nodes):
-        others = np.delete(offsets, j, axis=0)
-        weights = (others / (others - offsets[j][None])).prod(axis=0)
-        near = (*gaps[:index], row[gaps[index]], *gaps[index + 1 :])
-        found += weights[gaps[index]] * values[near]
-    # Far outside its nodes a cubic would magnify the noise.
-    enclosed = (offsets.min(axis=0) < 0) & (offsets.max(axis=0) > 0)
-    return np.where(enclosed[gaps[index]], found, np.nan)
+def _bridge(values: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    """Fill small gaps by cubics: from near values first, and along the smoothest axis."""
+    values, gaps = values.copy(), np.nonzero(np.isnan(values))
+    order = sorted(
+        (axis for axis, size in enumerate(values.shape) if size > 1),
+        key=lambda axis: _middle(np.abs(np.diff(sample_lines(values, axis, 64))), 0.9),
+    )
+    for reach, axis in itertools.product((2, 3, 4, 4), order):
+        values[gaps] = found = _interpolate(values, gaps, axis, axes[axis], reach)
+        gaps = tuple(where[np.isnan(found)] for where in gaps)
+    return values
+
+
+def _interpolate(
+    values: np.ndarray, gaps: tuple, index: int, axis: Axis, reach: int
+) -> np.ndarray:
+    """The cubics through two of the `reach` neighbours on each side of `gaps`, or NaN.
+
+    Only every other sample is a neighbour, so that the noise that a filled value gets
+    is as large under the twin test functions as under the plain ones.
+    """
+    here, points = gaps[index], np.array(axis.points)
+    shifts = 2 * np.outer([-1, 1], np.arange(1, reach + 1))[..., None]
+    rows = here[None, None] + shifts
+    near = values[*gaps[:index], rows % len(axis), *gaps[index + 1 :]]
+    offsets = np.broadcast_to(shifts, rows.shape)
+    if not axis.periodic:
+        near[(rows < 0) | (rows >= len(axis))] = np.nan
+        offsets = np.where(
+            np.isnan(near), 1e9 * shifts, points[rows % len(axis)] - points[here]
+        )
+    nearest = np.argsort(np.isnan(near), axis=1, kind="stable")[:, :2]
+    near, offsets = (
+        np.take_along_axis(part, nearest, axis=1).reshape(4, -1)
+        for part in (near, offsets)
+    )
+    others = (np.delete(offsets, node, axis=0) for node in range(4))
+    return sum(
+        value * (rest / (rest - offset[None])).prod(axis=0)
+        for value, offset, rest in zip(near, offsets, others, strict=True)
+    )  # pyright: ignore[reportReturnType]
 
 
 def _cover(missing: Bool[np.ndarray, "time *space"]) -> Iterator[tuple[slice, ...]]:
@@ -104,9 +141,9 @@ def _grow(taken: np.ndarray) -> tuple[Int[np.ndarray, "seed axis"], ...]:
     clear, shape = np.flatnonzero(~taken), np.array(taken.shape)
     generator = np.random.default_rng(0)
     seeds = np.stack(np.unravel_index(generator.choice(clear, _SEEDS), taken.shape), 1)
-    bounds, strides = np.stack([seeds, seeds + 1]), np.ones((2, *seeds.shape), int)
-    paces = generator.integers(1, 5, seeds.shape)  # so that shapes differ
-    strides *= paces[None]
+    # Each grows at its own pace along each axis, so that their shapes differ.
+    paces = generator.integers(1 + shape // 32, 2 + shape // 4, seeds.shape)
+    bounds, strides = np.stack([seeds, seeds + 1]), np.stack([paces, paces])
     while strides.any():
         for side, axis in itertools.product(range(2), range(taken.ndim)):
             trial, stride = bounds.copy(), strides[side, :, axis]

@@ -26,6 +26,8 @@ from ._fitting import (
 )
 from ._reading import read_grid, read_trials
 
+_USUAL_PRICE = 20
+
 
 @final
 class PdeModel(Model, FieldFlow):
@@ -141,6 +143,8 @@ class PdeModel(Model, FieldFlow):
         return express(self.basis, self._fitted.of(subset), subset)
 
     def _caveats(self) -> Iterator[str]:
+        if not self.adequate:
+            yield "A term may be missing: try more `degree` or `max_order`, `order=2` or `inputs`."
         barred = np.isinf(self._fitted.menu.prices)[candidate_places(self.basis)]
         if barred.any():
             yield (
@@ -152,7 +156,15 @@ class PdeModel(Model, FieldFlow):
         places, uses = candidate_places(self.basis), self.basis.expansion != 0
         chosen = np.asarray(self._fitted.chosen)
         own = uses @ chosen[places]
-        for lost, gained in self._fitted.rivals():
+        # Where prices were raised to the data's precision, so is the margin of a tie.
+        problem, menu = self._fitted.problem, self._fitted.menu
+        scale = min(_USUAL_PRICE / menu.prices.min(), 1)
+        coarse = dataclasses.replace(
+            self._fitted,
+            problem=problem._replace(gram=scale * problem.gram),
+            menu=menu.marked_up(scale),
+        )
+        for lost, gained in coarse.rivals():
             rival = uses @ (chosen & ~lost.ravel() | gained.ravel())[places]
-            if (own & ~rival).any():
+            if (own & ~rival).any() and gained.sum() <= lost.sum() + 1:
                 yield own & ~rival, rival & ~own

@@ -33,11 +33,16 @@ class Verdict(NamedTuple):
     Attributes:
         level: Its noise, as a multiple of the variance that was expected.
         markup: The same with any misfit counted in.
+        unexplained: Its sum of squares, as a share of the rates'.
+        trust: The most of the twins that can be noise. On a coarse grid they hold some
+            signal too, and then exceed the residual.
         adequate: Whether the misfit is lost in the noise, or negligible.
     """
 
     level: Float[Array, ""]
     markup: Float[Array, ""]
+    unexplained: Float[Array, ""]
+    trust: Float[Array, ""]
     adequate: Bool[Array, ""]
 
 
@@ -59,6 +64,7 @@ def regress(
     values: Float[Array, " candidate"],
     assumed: Float[Array, " candidate"],
     level: Float[Array, ""],
+    eager: Bool[Array, ""],
 ) -> tuple[Float[Array, "moment column"], Verdict]:
     """The whitened moments of the candidates and of the residual at `values`."""
     xp = namespace(boxes, values)
@@ -75,15 +81,26 @@ def regress(
     verdict = frozen(_judge(boxes, blocks))
     # Beside a large misfit, it does not matter how the rows share their noise.
     exact = verdict.markup < 4 * verdict.level
+    # A residual that is slight, and spread over the rows, is noise that the twins miss.
+    coloured = (verdict.level > 1.3) & (verdict.markup < 100 * verdict.level)
+    coloured &= (verdict.unexplained < 0.3) & (verdict.adequate | ~eager)
     moments = covariance = 0
     for box, own in zip(boxes, blocks, strict=True):
         tests = []
-        for columns, residuals, variances, shares, *_ in own:
+        for table, block in zip(design.weights[equation], own, strict=True):
+            columns, residuals, variances, shares, *_ = block
             weights = ratio(shares, variances)
             weighted = frozen(columns[:, :-1]) * weights[None, None]
             sides = weighted @ columns[:, :-1].mT, weighted @ residuals[..., None]
             plain, twin = xp.concatenate(sides, axis=2)
-            moments += plain - twin
+            moments += plain - verdict.trust * twin
+            if is_traced(coloured) or coloured:
+                bias = coloured * _coloured_bias(
+                    box, frozen(block), table, design, verdict.level
+                )
+                moments -= xp.concatenate(
+                    [bias[:-1, :-1], bias[:-1] @ mix[:, None]], axis=1
+                )
             weighted = frozen(columns[:, :-1]) * xp.sqrt(weights * shares)[None, None]
             plain, twin = weighted @ weighted.mT
             # The twins stand for noise times noise, in the rows and in themselves.
@@ -109,22 +126,44 @@ def _block(
     return _Block(
         columns,
         (mix[None, None] @ columns)[:, 0],
-        _variances(box, probes, gains @ gains.T / box.samples),
+        (gains @ gains.T).ravel() / box.samples @ _overlaps(box, probes),
         box.shares(level),
         probes,
         gains.reshape(len(used), *box.slopes.shape[1:]),
     )
 
 
-def _variances(
-    box: Rows, probes: list[Probe], products: Float[Array, "probe probe"]
-) -> Float[Array, " row"]:
-    """Each row's variance, if the probes were fed the same noise everywhere."""
-    overlaps = (
-        overlap[np.ix_(rules, rules)].reshape(products.size, -1)
+def _overlaps(box: Rows, probes: list[Probe]) -> Float[Array, "pair row"]:
+    """The covariance of each pair of probes, if they were fed the same white noise."""
+    factors = (
+        overlap[np.ix_(rules, rules)].reshape(len(probes) ** 2, -1)
         for overlap, rules in zip(box.overlaps, zip(*probes, strict=True), strict=True)
     )
-    return products.ravel() @ functools.reduce(operator.mul, overlaps)
+    return functools.reduce(operator.mul, factors)
+
+
+def _coloured_bias(
+    box: Rows,
+    block: _Block,
+    table: Float[Array, "probe monomial column"],
+    design: Design,
+    level: Array,
+) -> Float[Array, "column column"]:
+    """What noise that is correlated between samples adds to the columns' products.
+
+    The twins miss such noise, but the residual shows how much of it each row has.
+    """
+    xp = namespace(box, block)
+    plain, twin = ratio(block.residuals**2, block.variances[None])
+    weights = ratio(block.shares, block.variances) * (
+        xp.minimum(plain, 30 * level) - twin
+    )
+    used = np.flatnonzero(table.any(axis=(1, 2)))
+    probes = [design.probes[index] for index in used]
+    overlaps = (_overlaps(box, probes) @ weights).reshape(len(used), -1)
+    slopes = box.slopes.reshape(len(box.slopes), -1)
+    mixed = (slopes @ slopes.T / box.samples)[None] @ table[used]
+    return xp.tensordot(table[used], xp.tensordot(overlaps, mixed, 1), 2 * [(0, 1)])
 
 
 def _shared_noise(
@@ -135,7 +174,9 @@ def _shared_noise(
         (spread, gain)
         for block, test in zip(blocks, tests, strict=True)
         for spread, gain in zip(
-            contract(_among_all(test, box), box.matrices, block.probes), block.gains, strict=True
+            contract(_among_all(test, box), box.matrices, block.probes),
+            block.gains,
+            strict=True,
         )
     ]
     covariance: Array = 0
@@ -182,9 +223,11 @@ def _judge(boxes: Sequence[Rows], blocks: Sequence[Sequence[_Block]]) -> Verdict
     strong = (power >= xp.sort(power)[-min(_LOOKS, len(power))]) & (power > 0)
     strongest = ratio(squares @ strong, strong.sum())
     is_noise = (strongest < 2.5 * expected) & (excess < expected * (shares.sum() + 30))
-    negligible = shares @ squares < (3 * PRECISION) ** 2 * (shares @ targets)
-    misfit = xp.where(is_noise, 0, xp.maximum(excess / _LOOKS, strongest))
-    return Verdict(level, xp.maximum(level, misfit), is_noise | negligible)
+    unexplained = ratio(shares @ squares, shares @ targets)
+    misfit = xp.where(is_noise, strongest / 1.3, xp.maximum(excess / _LOOKS, strongest))
+    adequate = is_noise | (unexplained < (3 * PRECISION) ** 2)
+    trust = xp.minimum(ratio(1.3 * (shares @ squares), shares @ twins), 1)
+    return Verdict(level, xp.maximum(level, misfit), unexplained, trust, adequate)
 
 
 def _whitener(covariance: Float[Array, "n n"]) -> Float[Array, "n n"]:

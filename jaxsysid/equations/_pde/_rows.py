@@ -96,7 +96,9 @@ def make_rows(patch: Patch, axes: Sequence[Axis], design: Design) -> Rows:
         ],
         [
             xp.asarray(_overlaps(matrix[:, 0]))[:, :, functions]
-            for matrix, functions in zip(matrices, xp.unravel_index(places, bounds), strict=True)
+            for matrix, functions in zip(
+                matrices, xp.unravel_index(places, bounds), strict=True
+            )
         ],
         _slopes(frozen(patch), lattice, design.monomials),
         samples,
@@ -150,7 +152,10 @@ def _signal_power(
     plain, first = [matrix[:1, :1] for matrix in matrices], [(0,) * len(matrices)]
     constant = outer([matrix.sum(axis=-1).ravel() for matrix in plain])
     power = sum(
-        ratio(next(integrate(field, plain, first))[0] - seen.mean * constant, seen.doubt) ** 2
+        ratio(
+            next(integrate(field, plain, first))[0] - seen.mean * constant, seen.doubt
+        )
+        ** 2
         for field, seen in zip(patch.channels, patch.surveys, strict=False)
     ) / len(patch.surveys)
     indices = [np.arange(matrix.shape[2]) for matrix in plain]
@@ -204,7 +209,9 @@ def _slopes(
 ) -> Float[Array, "monomial measured point"]:
     xp, shape = namespace(patch, lattice), patch.channels[0].shape
     points, weights = zip(*lattice, strict=True)
-    sampled = [xp.broadcast_to(c, shape)[xp.ix_(*points)].ravel() for c in patch.channels]
+    sampled = [
+        xp.broadcast_to(c, shape)[xp.ix_(*points)].ravel() for c in patch.channels
+    ]
     roots = xp.sqrt(outer(weights))
 
     def slope(monomial: Monomial, channel: int) -> Array:

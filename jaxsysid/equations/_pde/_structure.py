@@ -13,7 +13,8 @@ from ._rows import integrate
 from ._survey import PRECISION, Survey, choose_counts, sample_lines, survey
 
 # The largest divergence, as a share of its terms, that is put down to errors.
-_LEAK = 0.05
+_LEAK = 0.07
+_STRONGEST = 200
 
 
 def is_complex(variable: Array, axes: tuple[Axis, ...]) -> bool:
@@ -53,12 +54,18 @@ def free_of_divergence(
     matrices = [
         integrators(a, n, ((0, 0), (1, 0))) for a, n in zip(axes, bounds, strict=True)
     ]
-    probes = [tuple(row) for row in np.eye(len(axes), dtype=int)[:0:-1].tolist()]
-    slopes = [list(integrate(v, matrices, probes))[::-1] for v in variables]
+    probes = [
+        (0,) * len(axes),
+        *map(tuple, np.eye(len(axes), dtype=int)[:0:-1].tolist()),
+    ]
+    rows = [xp.stack(list(integrate(v, matrices, probes))) for v in variables]
     flags = []
     for velocity in possible_velocities(len(variables), len(axes) - 1):
-        terms = xp.stack([slopes[variable][i] for i, variable in enumerate(velocity)])
-        squares, whole = terms.sum(axis=0) ** 2, (terms**2).sum(axis=(0, 2))
+        # Noise of any colour matters least at the scales that hold the most energy.
+        energy: Array = sum(rows[variable][0, 0] ** 2 for variable in velocity)
+        slopes = xp.stack([rows[v][-1 - i] for i, v in enumerate(velocity)])
+        slopes = slopes[:, :, xp.argsort(-energy)[:_STRONGEST]]
+        squares, whole = slopes.sum(axis=0) ** 2, (slopes**2).sum(axis=(0, 2))
         left, size = (squares[0] - squares[1]).sum(), whole[0] - whole[1]
         chance = 5 * xp.linalg.norm(squares[1])
         flags.append((left < _LEAK**2 * size + chance) & (size > 4 * chance))

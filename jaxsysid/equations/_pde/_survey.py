@@ -65,7 +65,9 @@ def sample_lines(field: Array, axis: int, count: int) -> Float[Array, "line samp
     """Up to `count` lines along `axis`, spread over the other axes."""
     turned = namespace(field).moveaxis(field, axis, -1)
     total = math.prod(turned.shape[:-1])
-    return turned[np.unravel_index(_scatter(min(count, total), total), turned.shape[:-1])]
+    return turned[
+        np.unravel_index(_scatter(min(count, total), total), turned.shape[:-1])
+    ]
 
 
 def _scatter(count: int, total: int) -> Int[np.ndarray, " count"]:
