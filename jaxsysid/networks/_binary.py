@@ -46,13 +46,6 @@ class BinaryNetwork(Network):
     def _doubts(self) -> Iterator[str]:
         if self.frozen.any():
             yield f"There are too few switches to tell the links of {self._list(self.frozen)}."
-        confidence = np.asarray(self.confidence)
-        wrong = np.minimum(confidence, 1 - confidence)[~np.asarray(self.undetermined)]
-        if wrong.sum() > 0.1 * self.adjacency.sum() + 2:
-            yield (
-                f"The record is short: expect about {wrong.sum():.0f} links to be "
-                "missing or false."
-            )
 
 
 def from_binary_states(

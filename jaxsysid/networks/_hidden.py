@@ -5,29 +5,33 @@ from jaxtyping import Array, Bool, Float
 
 from ..core import namespace
 from ..equations._control import ratio
+from ._samples import Samples
 
 _NEGLIGIBLE = 1e-9  # a share of the variance that integration errors reach
 _NARROWEST = 8  # frequencies in a band
 
 
 def unexplained(
-    misses: Float[Array, "sample node variable"],
-    changes: Float[Array, "sample node variable"],
-    flow: bool,
+    misses: Float[Array, "sample node variable"], samples: Samples, flow: bool
 ) -> tuple[Bool[Array, " node"], Bool[Array, " node"]]:
     """The nodes that are not explained, and those that stand out among the others.
 
     What all nodes lack is a term of the library, and what a few lack is a neighbour.
     The noise of a map, or of derivatives, is known only from the best-fitted nodes.
     """
-    xp = namespace(misses, changes)
-    power = ratio((misses**2).sum(axis=0), (changes**2).sum(axis=0).mean(axis=0)[None])
-    flagged = power > _NEGLIGIBLE
-    if flow:
-        flagged &= _has_slow_part(misses)
-    usual = xp.sort(power * flagged, axis=0)[len(power) // 5]
-    outstanding = flagged & (power > (1000 if flow else 16) * usual[None])
-    return (flagged if flow else outstanding).any(axis=1), outstanding.any(axis=1)
+    xp, squares = namespace(misses, samples), (misses**2).sum(axis=0)
+    power = ratio(squares, (samples.changes**2).sum(axis=0).mean(axis=0)[None])
+    if not flow:
+        flagged = power > xp.maximum(16 * _usual(power), _NEGLIGIBLE)
+        return flagged.any(axis=1), flagged.any(axis=1)
+    power = power * _has_slow_part(misses)
+    flagged = (power > _NEGLIGIBLE) & (squares > 20 * (samples.slack**2).sum(axis=0))
+    return flagged.any(axis=1), (flagged & (power > 1000 * _usual(power))).any(axis=1)
+
+
+def _usual(power: Float[Array, "node variable"]) -> Float[Array, "1 variable"]:
+    """A low quantile, since a hidden hub may touch most of the nodes."""
+    return namespace(power).sort(power, axis=0)[len(power) // 5][None]
 
 
 def _has_slow_part(misses: Array) -> Bool[Array, "node variable"]:
@@ -45,10 +49,12 @@ def _has_slow_part(misses: Array) -> Bool[Array, "node variable"]:
         if len(spectrum) >> k >= _NARROWEST
     ]
     bands = list(zip([*ends[1:], 0], ends or [len(spectrum)], strict=True))
-    levels = xp.stack([spectrum[low:high].mean(axis=0) for low, high in bands])
-    # The taper halves the number of independent values.
-    variances = np.array([2 / (high - low) for low, high in bands])
-    margins = 1.5 * np.exp(3.5 * np.sqrt(variances[:, None] + 2 * variances[None]))
+    # A mean of powers has a nearly normal cube root. The taper halves their number.
+    roots = xp.stack(
+        [spectrum[low:high].mean(axis=0) ** (1 / 3) for low, high in bands]
+    )
+    shares = np.array([2 / (9 * (high - low)) for low, high in bands])
+    scatter = np.sqrt(shares[:, None] + 2 * shares[None])[..., None, None]
+    above = roots[:, None] > 1.1 * (1 + 4 * scatter) * roots[None]
     lower = np.tri(len(bands), k=-1, dtype=bool)
-    above = levels[:, None] > margins[..., None, None] * levels[None]
     return (above & lower[..., None, None]).any(axis=(0, 1))

@@ -61,7 +61,12 @@ class Network(eqx.Module):
     def doubts(self) -> tuple[str, ...]:
         """What the data leave open, in sentences. `print` shows them."""
         self._require_single()
-        return tuple(self._doubts()) if self.ok else (self.status.message,)
+        if not self.ok:
+            return (self.status.message,)
+        confidence = np.asarray(self.confidence)[~np.asarray(self.undetermined)]
+        wrong = np.minimum(confidence, 1 - confidence).sum()
+        weak = f"The evidence is weak: expect {wrong:.0f} or more links to be wrong."
+        return (*self._doubts(), *[weak] * bool(wrong > 0.1 * self.adjacency.sum() + 2))
 
     def to_networkx(self) -> Any:
         """A graph whose edges, from j to i, have a `weight` and a `confidence`.

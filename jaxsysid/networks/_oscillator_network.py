@@ -162,7 +162,7 @@ class OscillatorNetwork(Network):
     def _doubts(self) -> Iterator[str]:
         for group in self.clusters:
             members = np.isin(self._labels, group)
-            yield f"The data cannot tell {self._list(members)} apart: they are synchronised."
+            yield f"The data show {self._list(members)} in step, and cannot tell them apart."
         if self.undetermined.any():
             yield (
                 f"The data do not determine the links of "

@@ -14,14 +14,15 @@ from ..equations._control import one_by_one, ratio
 from ..features import Basis, Constant, Fourier, Library, Polynomial, Variables
 from ._coupled import CoupledFlow, CoupledMap, Expansion
 from ._designs import Terms
+from ._graphs import off_diagonal
 from ._hidden import unexplained
 from ._network import links, require_nodes
 from ._oscillator_network import OscillatorNetwork, link_weights
 from ._passes import Progress, fit_nodes
 from ._samples import Observed, Samples, lay_out, read_observed
-from ._search import profit
 
 Pairs = Float[Array, "node node"]
+Mask = Bool[Array, "node node"]
 
 _FEWEST_ROWS, _LANDMARKS = 8, 64
 
@@ -78,21 +79,27 @@ def from_oscillators(
 
     fit = functools.partial(fit_nodes, terms=terms, flow=flow, exact=measured)
     done = one_by_one(jax.jit(fit), samples) if is_traced(samples) else fit(samples)
-    xp, values = namespace(done, status), done.fits.values
+    xp, values = namespace(done, status), done.fits.estimates * done.fits.chosen
     values = xp.where(status.ok, values, np.nan)
     matrices = terms.links(values)
     weights = link_weights(matrices, terms.phases)
     nodes = (MapModel if discrete else FlowModel)(terms.own_part(values), terms.own)
     coupled = Expansion(matrices, terms.coupling, terms.phases)
-    lacking, hidden = unexplained(done.misses, samples.changes, flow)
-    undetermined = _undetermined(done, terms, weights)
+    lacking, hidden = unexplained(done.fits.residual.transpose(2, 0, 1), samples, flow)
+    faint = _too_faint(done, terms, weights != 0)
+    blind = done.fits.blind.any(axis=1) | (faint.sum(axis=1) > len(faint) / 2)
+    hidden &= ~blind
+    undetermined = (
+        faint | blind[:, None] | _mistakable(done.separation < 1, weights != 0)
+    )
+    undetermined |= _stand_ins(weights, hidden)
     return OscillatorNetwork(
         *links(weights, _evidence(done, terms), undetermined, status),
         observed.nodes,
         model=(CoupledMap if discrete else CoupledFlow)(nodes, coupled, stacked=True),
         explained=~lacking & status.ok,
-        hidden_neighbours=hidden & ~undetermined.any(axis=1),
-        synchronised=done.synchronised,
+        hidden_neighbours=hidden,
+        synchronised=done.separation < 1,
         landmarks=samples.states[
             np.linspace(0, len(samples.ts) - 1, _LANDMARKS).astype(int), 0
         ],
@@ -182,22 +189,34 @@ def _check(observed: Observed, samples: Samples, terms: Terms, flow: bool) -> St
 def _evidence(done: Progress, terms: Terms) -> Pairs:
     """The log odds of each link: those of its likeliest term."""
     xp, fits = namespace(done), done.fits
-    odds = profit(fits.gains, done.prices) / 2
-    odds = xp.where(fits.values != 0, xp.maximum(odds, 1e-3), xp.minimum(odds, -1e-3))
+    odds = fits.profits(done.prices) / 2
+    odds = xp.where(fits.chosen, xp.maximum(odds, 1e-3), xp.minimum(odds, -1e-3))
     return terms.links(odds).max(axis=(2, 3))
 
 
-def _undetermined(
-    done: Progress, terms: Terms, weights: Pairs
-) -> Bool[Array, "node node"]:
-    """The pairs that synchrony, or a lack of data, leaves open."""
-    xp, fits, size = namespace(done, weights), done.fits, len(weights)
-    matrices, linked = terms.links(fits.values), weights != 0
-    mistakable = done.synchronised | ((linked * 1.0) @ done.synchronised > 0)
-    mistakable |= linked & done.synchronised.any(axis=0)[None]
-    # Could a usual link have been missed? One that was found shows its own size.
-    usual = ratio(abs(matrices).sum(axis=(0, 1)), linked.sum())[None, None]
-    clearest = ratio(usual, terms.links(fits.errors)).max(axis=(2, 3))
-    faint = ~linked & (clearest < 1) & linked.any() & ~np.eye(size, dtype=bool)
-    blind = fits.crowded.any(axis=1) | ((faint & ~mistakable).sum(axis=1) > size / 2)
-    return mistakable | faint | xp.broadcast_to(blind[:, None], faint.shape)
+def _too_faint(done: Progress, terms: Terms, linked: Mask) -> Mask:
+    """The pairs at which a usual link would not have shown, but for synchrony."""
+    sizes = abs(terms.links(done.fits.estimates * done.fits.chosen))
+    usual = ratio(sizes.sum(axis=(0, 1)), linked.sum())[None, None]
+    clearest = ratio(usual, terms.links(done.fits.errors)).max(axis=(2, 3))
+    missable = ~linked & (clearest < 1) & linked.any() & off_diagonal(len(linked))
+    # A difference that is largely noise is fitted to the same noise in the residual.
+    return (missable | (done.separation < 10)) & (done.separation >= 1)
+
+
+def _mistakable(synchronised: Mask, linked: Mask) -> Mask:
+    """The links within a synchronised group, and those that could be any member's."""
+    twins = (linked * 1.0) @ synchronised > 0
+    return synchronised | twins | (linked & synchronised.any(axis=0)[None])
+
+
+def _stand_ins(weights: Pairs, hidden: Bool[Array, " node"]) -> Mask:
+    """The links that may only mimic a hidden node.
+
+    Those of its neighbours count if a sound node returns them, or if they are as strong
+    as sound nodes' links.
+    """
+    linked = weights != 0
+    sound = linked & ~hidden[:, None]
+    usual = ratio((weights * sound).sum(), sound.sum())
+    return linked & ~sound & ~sound.T & (abs(weights - usual) > 0.3 * abs(usual))

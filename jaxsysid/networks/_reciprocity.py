@@ -30,5 +30,5 @@ def reciprocate(
     chance = jax.nn.sigmoid(support + prior) * pairs
     mutual, total = (chance * jax.nn.sigmoid(returned - one)).sum(), chance.sum()
     counts = jnp.stack([pairs.sum() - 2 * total + mutual, total - mutual, mutual])
-    counts = jnp.maximum(counts, 0) + jnp.array([1, 0.1, 0.1])
+    counts = jnp.maximum(counts, 0) + jnp.array([1, 0.5, 0.5])
     return prior, counts / (counts.sum() + counts[1])

@@ -15,7 +15,7 @@ from ..core._checks import as_numeric
 from ..core._sources import is_pandas, split
 from ..equations._angles import unwrap
 from ..equations._control import masked_median, nearest, ratio
-from ..equations._quadrature import Links, flow_links, map_links
+from ..equations._quadrature import Links, differentiate, flow_links, map_links
 
 _WIDEST_GAP = 4  # steps between the known values on either side
 
@@ -92,10 +92,12 @@ class Samples(NamedTuple):
     """States, and the equations `links.integrate(f(states)) = changes` that they obey.
 
     Nothing here is NaN, and a sample that is not `links.linked` gives no equation.
+    `slack` is a generous estimate of the integrals' errors.
     """
 
     states: Float[Array, "sample node variable"]
     changes: Float[Array, "sample node variable"]
+    slack: Float[Array, "sample node variable"]
     ts: Float[Array, " sample"]
     links: Links
 
@@ -110,7 +112,8 @@ def lay_out(observed: Observed, discrete: bool, phases: bool) -> Samples:
         ts = np.concatenate([np.arange(length) * 1.0 for length in records.lengths])
     flow = rates is None and not discrete
     if phases and rates is None:
-        xs = unwrap(xs, ~xp.isnan(xs), tuple(range(xs.shape[1])))
+        unwound = unwrap(xp.nan_to_num(xs), ~xp.isnan(xs), tuple(range(xs.shape[1])))
+        xs = xp.where(xp.isnan(xs), np.nan, unwound)
     if flow:
         steps = xp.roll(ts, -1) - ts
         follows = follows & (steps <= _WIDEST_GAP * masked_median(steps, follows))
@@ -128,7 +131,8 @@ def lay_out(observed: Observed, discrete: bool, phases: bool) -> Samples:
     )
     changes = xp.where(linked[:, None], rates, 0)
     links = flow_links(ts, linked) if flow else map_links(linked)
-    return Samples(states.reshape(shape), changes.reshape(shape), ts, links)
+    slack = links.error(differentiate(states, ts, linked)) if flow else 0 * changes
+    return Samples(*(a.reshape(shape) for a in (states, changes, slack)), ts, links)
 
 
 def _bridge(xs: Array, ts: Array, follows: Array) -> Array:
@@ -185,7 +189,7 @@ class Whitener(NamedTuple):
 
         return jax.lax.scan(step, jnp.zeros(values.shape[1]), (values, *self))[1]
 
-    def undo(self, rows: Float[Array, "sample n"]) -> Float[Array, "sample n"]:
+    def undo(self, rows: Float[Array, " sample"]) -> Float[Array, " sample"]:
         """The values that gave these rows."""
-        totals = ratio(rows, self.scale[:, None])
-        return totals - self.carried[:, None] * jnp.roll(totals, 1, axis=0)
+        totals = ratio(rows, self.scale)
+        return totals - self.carried * jnp.roll(totals, 1)

@@ -17,14 +17,16 @@ from jaxtyping import Array, Bool, Float, Int
 from ..core import namespace
 from ..equations._control import ratio
 
-Terms = Float[Array, " term"]
+Columns = Float[Array, " term"]
+Slots = Float[Array, " slot"]
 Scalar = Float[Array, ""]
 
 # A term that explains a smaller share of the target cannot be told from rounding.
 RESOLUTION = 1e-12
 _DEPENDENT = 1e-11  # the squared distance of a unit column that the chosen ones span
+_SPANNED = 1e-6  # the same, of one that they could stand in for
 _BLOCK = 8  # rows of the factor that are read at once
-_BATCHES = 64
+_BATCHES, _FEWEST_LOOKS = 64, 30
 
 
 class Design(NamedTuple):
@@ -37,40 +39,75 @@ class Design(NamedTuple):
     """
 
     column: Callable[[Array], Float[Array, " row"]]
-    products: Callable[[Array], Terms]
-    squares: Terms
+    products: Callable[[Array], Columns]
+    squares: Columns
+
+
+class Prices(NamedTuple):
+    """A prior on each coefficient: it is 0, or near a usual value, or anything else.
+
+    Attributes:
+        plain: The odds of anything else, less the cost of fitting it.
+        usual_odds: The odds of a value about `usual`, with the variance `spread`.
+    """
+
+    plain: Columns
+    usual_odds: Columns
+    usual: Columns
+    spread: Columns
+
+    def of(self, estimates: Columns, errors: Columns, least: float = 1.0) -> Columns:
+        """What a term with this estimate must take off −2 log(likelihood)."""
+        xp = namespace(self, estimates, errors)
+        variances = xp.where(errors < np.inf, errors, 0) ** 2
+        total = self.spread + variances
+        density = xp.exp(-ratio((estimates - self.usual) ** 2, 2 * total))
+        odds = self.plain + self.usual_odds * density * xp.sqrt(ratio(variances, total))
+        return xp.maximum(-2 * xp.log(odds + 1e-300), least)
 
 
 class Equation(NamedTuple):
-    """A target, its products with the columns, and the terms on offer.
+    """A target, its products with the columns, their prices, and those to start with.
 
-    Attributes:
-        prices: What each term must take off −2 log(likelihood), if it is positive and
-            if it is negative.
-        start: The terms to begin with.
+    `slack` is a squared error of the target that false terms could absorb.
     """
 
     target: Float[Array, " row"]
-    cross: Terms
-    prices: Float[Array, "2 term"]
+    cross: Columns
+    slack: Scalar
+    prices: Prices
     start: Bool[Array, " term"]
 
 
 class Fit(NamedTuple):
-    """The chosen terms' values, with 0 for the rest.
+    """The chosen terms, and what each of the others would be if it were added.
 
     Attributes:
-        gains: What each term takes off −2 log(likelihood), or would if it were added,
-            with the sign of its coefficient.
-        errors: The standard error that each coefficient has, or would have.
-        crowded: Whether there was no room for all the terms that were wanted.
+        errors: The standard errors of the `estimates`; ∞ if the data give none.
+        gains: What each term takes off −2 log(likelihood).
+        blind: Whether others might have done as well: there was no room for more, or
+            the chosen ones span most of the rest.
     """
 
-    values: Terms
-    gains: Terms
-    errors: Terms
+    chosen: Bool[Array, " term"]
+    estimates: Columns
+    errors: Columns
+    gains: Columns
     residual: Float[Array, " row"]
-    crowded: Bool[Array, ""]
+    blind: Bool[Array, ""]
+
+    def profits(self, prices: Prices) -> Columns:
+        """The gains less the prices: twice the log odds of each term."""
+        return self.gains - prices.of(self.estimates, self.errors)
+
+
+class _Worth(NamedTuple):
+    estimates: Array
+    errors: Array
+    gains: Array
+
+    def profits(self, prices: Prices) -> Array:
+        return self.gains - prices.of(self.estimates, self.errors)
 
 
 class _Factor(NamedTuple):
@@ -90,11 +127,20 @@ class _Factor(NamedTuple):
 
 
 def search(design: Design, equation: Equation, rows: Scalar, slots: int) -> Fit:
-    """The terms, at most `slots`, that minimise rows·log(misfit) plus their prices."""
+    """The terms, at most `slots`, that minimise rows·log(misfit) plus their prices.
+
+    Two rounds add and drop terms. Later ones only drop, by errors that allow for a
+    residual that is not white, until a fresh factor confirms the choice.
+    """
     slots += -slots % _BLOCK
-    scales = jnp.sqrt(ratio(1, design.squares))
-    size = jnp.linalg.norm(equation.target)
-    cross = jnp.append(ratio(equation.cross * scales, size), 1)
+    scales, size = jnp.sqrt(ratio(1, design.squares)), jnp.linalg.norm(equation.target)
+    cross, units = jnp.append(ratio(equation.cross * scales, size), 1), scales * size
+    prices = equation.prices._replace(
+        usual=ratio(equation.prices.usual, units),
+        spread=ratio(equation.prices.spread, units**2),
+    )
+    # However many the rows, a term must explain a fair part of the slack.
+    pivots = jnp.append(scales > 0, 1 + ratio(equation.slack, size**2) * rows / 500)
     room = jnp.minimum(slots, rows - jnp.maximum(2, rows // 8))
 
     def products(term: Array) -> Array:
@@ -102,60 +148,59 @@ def search(design: Design, equation: Equation, rows: Scalar, slots: int) -> Fit:
 
     def one_round(carry: tuple) -> tuple:
         _, wanted, _, count = carry
-        blank = _Factor(
-            jnp.full(slots, len(scales)),
-            jnp.array(0),
-            jnp.zeros((slots, len(cross))),
-            jnp.append(scales > 0, 1.0),
-            cross,
-        )
-        patience = jnp.select(
-            [count == 0, count == 1], [3 + 4000 // rows, 1000 // rows], -1
-        )
-        factor = _grow(blank, products, equation.prices, wanted, rows, room, patience)
-        terms, units = factor.terms, _take(scales, factor.terms)
+        empty, table = jnp.full(slots, len(scales)), jnp.zeros((slots, len(cross)))
+        factor = _Factor(empty, jnp.array(0), table, pivots, cross)
+        patience = jnp.array([3 + 4000 // rows, 1000 // rows, -1])[
+            jnp.minimum(count, 2)
+        ]
+        factor = _grow(factor, products, prices, wanted, rows, room, patience)
+        terms, left = factor.terms, factor.pivots[-1]
         values, inverse = _solve(factor)
         residual, scores = _leave(
-            design, equation.target, factor, values * units * size
+            design, equation.target, factor, values * _take(units, terms)
         )
-        variance = _misfit(factor.pivots[-1], rows) / (rows - factor.count)
-        inflation = _inflation(ratio(scores * units[None], size), inverse, variance)
-        inflation = jnp.where(count > 0, inflation, 1)
-        prices = jax.vmap(_take, (0, None))(equation.prices, terms)
-        kept = _prune(factor, values, inverse, inflation, prices, rows)
+        colour = _colour(ratio(residual, size), rows)
+        shifts = ratio(scores * _take(scales, terms)[None], size) @ inverse
+        usual = jnp.diag(inverse) * _misfit(left, rows) / (rows - factor.count)
+        inflation = jnp.where(
+            count > 0, jnp.maximum(_scatter(shifts, usual), colour), 1
+        )
+        priced = jax.tree.map(lambda part: _take(part, terms), prices)
+        kept = _prune(factor, values, inverse, inflation, priced, rows)
 
-        spreads = ratio(
-            1, factor.pivots[:-1] * (factor.pivots[:-1] > _DEPENDENT), np.inf
+        inside = _of_chosen(
+            values, jnp.diag(inverse) * inflation, left, factor.count, rows
         )
-        spreads = _put(spreads, terms, jnp.diag(inverse) * inflation)
-        gains = _put(
-            _gains(factor, rows),
-            terms,
-            _worth(
-                values, _take(spreads, terms), factor.pivots[-1], factor.count, rows
-            ),
+        estimates, errors, gains = jax.tree.map(
+            lambda outside, inside: _put(outside, terms, inside),
+            _of_others(factor, rows, colour),
+            inside,
         )
+        errors = jnp.where(errors < np.inf, errors * units, np.inf)
+        chosen = _put(jnp.zeros_like(wanted), terms, kept)
         fit = Fit(
-            _put(0 * scales, terms, values) * scales * size,
+            chosen,
+            estimates * units,
+            errors,
             gains,
-            jnp.where(scales > 0, jnp.sqrt(spreads * variance) * scales * size, np.inf),
             residual,
-            factor.count >= room - 1,
+            _is_blind(factor, scales > 0, room),
         )
-        again = (count == 0) | (kept.sum() < factor.count)
-        return fit, _put(jnp.zeros_like(wanted), terms, kept), again, count + 1
+        return fit, chosen, (count == 0) | (kept.sum() < factor.count), count + 1
 
-    blank = Fit(scales, scales, scales, equation.target, jnp.array(False))
+    blank = Fit(
+        equation.start, scales, scales, scales, equation.target, jnp.array(False)
+    )
     start = (blank, equation.start, jnp.array(True), 0)
     return jax.lax.while_loop(lambda carry: carry[2], one_round, start)[0]
 
 
-def _take(values: Array, terms: Array) -> Array:
+def _take(values: Columns, terms: Array) -> Slots:
     """The slots' values, and 0 for an empty slot."""
     return values.at[terms].get(mode="fill", fill_value=0)
 
 
-def _put(values: Array, terms: Array, new: Array) -> Array:
+def _put(values: Columns, terms: Array, new: Slots) -> Columns:
     return values.at[terms].set(new, mode="drop")
 
 
@@ -163,47 +208,59 @@ def _misfit(left: Array, rows: Scalar) -> Array:
     return jnp.maximum(left, 0) + RESOLUTION * rows
 
 
-def _gains(factor: _Factor, rows: Scalar) -> Terms:
-    """What adding each term would take off −2 log(likelihood), with its sign."""
+def _of_others(
+    factor: _Factor, rows: Scalar, inflation: Scalar | float = 1.0
+) -> _Worth:
+    """What each term would be worth if it were added."""
     pivots, cross, left = factor.pivots[:-1], factor.cross[:-1], factor.pivots[-1]
-    taken = jnp.where(pivots > _DEPENDENT, cross**2 / pivots, 0)
-    fall = jnp.log(_misfit(left, rows) / _misfit(left - taken, rows))
-    return jnp.sign(cross) * (rows - factor.count - 1) * fall
+    spreads, freedom = (
+        jnp.where(pivots > _DEPENDENT, 1 / pivots, 0),
+        rows - factor.count - 1,
+    )
+    after = _misfit(left - cross**2 * spreads, rows)
+    errors = jnp.where(
+        spreads > 0, jnp.sqrt(inflation * spreads * after / freedom), np.inf
+    )
+    gains = freedom * jnp.log(_misfit(left, rows) / after) / inflation
+    return _Worth(cross * spreads, errors, gains)
 
 
-def _worth(
-    values: Array, spreads: Array, left: Scalar, count: Array, rows: Scalar
-) -> Array:
-    """What dropping each term would add to −2 log(likelihood), with its sign."""
-    rise = jnp.log1p(ratio(values**2, spreads) / _misfit(left, rows))
-    return jnp.sign(values) * (rows - count) * rise
-
-
-def profit(gains: Array, prices: Array) -> Array:
-    """Signed gains, less the prices of their signs."""
-    return abs(gains) - namespace(gains, prices).where(gains >= 0, *prices)
+def _of_chosen(
+    values: Slots, spreads: Slots, left: Scalar, count: Array, rows: Scalar
+) -> _Worth:
+    """What each chosen term is worth, given its variance for unit noise."""
+    misfit, freedom = _misfit(left, rows), rows - count
+    gains = freedom * jnp.log1p(ratio(values**2, spreads) / misfit)
+    return _Worth(values, jnp.sqrt(jnp.abs(spreads) * misfit / freedom), gains)
 
 
 def _grow(
     factor: _Factor,
     products: Callable[[Array], Array],
-    prices: Array,
+    prices: Prices,
     wanted: Array,
     rows: Scalar,
     room: Scalar,
     patience: Scalar,
 ) -> _Factor:
     """Add the `wanted` terms, then the best, until `patience` in a row have not paid."""
+    urgency = jnp.where(wanted, prices.plain + prices.usual_odds, -1)
 
     def choose(factor: _Factor, failures: Array) -> tuple:
-        free = (factor.pivots[:-1] > _DEPENDENT) & (prices[0] < np.inf)
-        merit = profit(_gains(factor, rows), prices)
-        merit = jnp.where(free, jnp.where(wanted, 1e12 - prices[0], merit), -np.inf)
-        term = jnp.argmax(merit)
+        free = factor.pivots[:-1] > _DEPENDENT
+        pending = (free & wanted).any()
+        merit = jax.lax.cond(
+            pending, lambda: urgency, lambda: _of_others(factor, rows).profits(prices)
+        )
+        term = jnp.argmax(jnp.where(free, merit, -np.inf))
         failures = jnp.where(merit[term] > 0, 0, failures + 1)
         hopeful = (failures <= patience) & (factor.pivots[-1] > RESOLUTION)
-        going = free[term] & (factor.count < room) & (wanted[term] | hopeful)
-        return factor, term, failures, going
+        return (
+            factor,
+            term,
+            failures,
+            free[term] & (factor.count < room) & (pending | hopeful),
+        )
 
     def add(carry: tuple) -> tuple:
         factor, term, failures, _ = carry
@@ -226,7 +283,7 @@ def _grow(
     return jax.lax.while_loop(lambda c: c[3], add, choose(factor, jnp.array(0)))[0]
 
 
-def _solve(factor: _Factor) -> tuple[Array, Array]:
+def _solve(factor: _Factor) -> tuple[Slots, Float[Array, "slot slot"]]:
     """The slots' least-squares values, and the inverse of their Gram matrix."""
     identity = jnp.eye(len(factor.terms))
     filled = jnp.arange(len(identity)) < factor.count
@@ -236,7 +293,7 @@ def _solve(factor: _Factor) -> tuple[Array, Array]:
 
 
 def _leave(
-    design: Design, target: Array, factor: _Factor, values: Array
+    design: Design, target: Array, factor: _Factor, values: Slots
 ) -> tuple[Array, Float[Array, "batch slot"]]:
     """The residual, and its products with each chosen column in batches of rows."""
 
@@ -254,31 +311,49 @@ def _leave(
     return residual, jax.lax.fori_loop(0, factor.count, multiply, scores)
 
 
-def _inflation(scores: Array, inverse: Array, variance: Scalar) -> Array:
-    """How far the batches show each value's variance to be understated.
+def _is_blind(factor: _Factor, offered: Array, room: Scalar) -> Array:
+    others = offered.sum() - factor.count
+    spanned = (offered & (factor.pivots[:-1] < _SPANNED)).sum() - factor.count
+    return ((factor.count >= room - 1) & (others > 0)) | (spanned > 0.75 * others)
 
-    That happens where the noise comes in bursts, or the residual is smooth.
+
+def _colour(residual: Array, rows: Scalar) -> Scalar:
+    """How many rows hold one independent look at the residual, from its smoothness.
+
+    False terms can absorb what the batches would show, but not this. It is that of an
+    autoregression, or most of a period if the residual is smoother than one.
     """
-    shifts = scores @ inverse
-    longer = shifts.reshape(-1, 4, len(inverse)).sum(axis=1)
+    tie = (residual[1:] @ residual[:-1]) / _misfit(residual @ residual, rows)
+    length = jnp.minimum((1 + tie) / (1 - tie), 4 * jax.lax.rsqrt(2 - 2 * tie))
+    return jnp.clip(length, 1, jnp.maximum(rows / _FEWEST_LOOKS, 1))
+
+
+def _scatter(shifts: Float[Array, "batch slot"], variances: Slots) -> Slots:
+    """How much more the batches move each value than white noise would.
+
+    They do where the noise comes in bursts, or is slow.
+    """
+    longer = shifts.reshape(-1, 4, len(variances)).sum(axis=1)
     # Fewer batches scatter more, so they must be well above the rest to count.
     seen = jnp.maximum((shifts**2).sum(axis=0), 0.6 * (longer**2).sum(axis=0))
-    return jnp.maximum(ratio(seen, variance * jnp.diag(inverse)), 1)
+    return ratio(seen, variances)
 
 
 def _prune(
     factor: _Factor,
-    values: Array,
+    values: Slots,
     inverse: Array,
-    inflation: Array,
-    prices: Array,
+    inflation: Slots,
+    prices: Prices,
     rows: Scalar,
 ) -> Bool[Array, " slot"]:
     """The slots that remain when the least worthy is dropped until all pay."""
 
-    def choose(kept: Array, values: Array, inverse: Array, left: Scalar) -> tuple:
-        worth = _worth(values, jnp.diag(inverse) * inflation, left, kept.sum(), rows)
-        merit = jnp.where(kept, profit(worth, prices), np.inf)
+    def choose(kept: Array, values: Slots, inverse: Array, left: Scalar) -> tuple:
+        worth = _of_chosen(
+            values, jnp.diag(inverse) * inflation, left, kept.sum(), rows
+        )
+        merit = jnp.where(kept, worth.profits(prices), np.inf)
         return kept, values, inverse, left, jnp.argmin(merit), merit.min() < 0
 
     def drop(carry: tuple) -> tuple:
@@ -291,7 +366,6 @@ def _prune(
             left + ratio(values[slot] ** 2, inverse[slot, slot]),
         )
 
-    start = choose(
-        jnp.arange(len(values)) < factor.count, values, inverse, factor.pivots[-1]
-    )
+    filled = jnp.arange(len(values)) < factor.count
+    start = choose(filled, values, inverse, factor.pivots[-1])
     return jax.lax.while_loop(lambda carry: carry[-1], drop, start)[0]
