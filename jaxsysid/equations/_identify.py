@@ -18,6 +18,7 @@ from ..core import (
 from ..features import Basis, Library, Polynomial, Variables
 from ..sparse import Solution
 from ._angles import find_seams
+from ._calendar import TOO_FAR, cancels, find_origin, multiply_out
 from ._control import in_turn
 from ._fitting import Fit, count_rows, fit_default, fit_with, make_rows
 from ._form import Form
@@ -152,6 +153,8 @@ def _fit(
     )
     is_complex = samples.xs.dtype.kind == "c"
     unknowns = find_unknowns(basis, form, prior or Prior(), barred, is_complex)
+    origin, remoteness = find_origin(samples.ts) if basis.uses_time else (0, 0)
+    samples = samples._replace(ts=samples.ts - origin)
     layout = {"lengths": records.lengths, "form": form}
     if solver is None:
         coefficients, assessment = fit_default(samples, basis, unknowns, **layout)
@@ -162,6 +165,11 @@ def _fit(
         coefficients, assessment = fit_with(solver, rows, unknowns, is_complex)
     earlier = assessment.status
     failures = {why: earlier.code == i + 1 for i, why in enumerate(earlier.reasons)}
+    if basis.uses_time:
+        failures[TOO_FAR] = cancels(coefficients, basis, remoteness)
+        coefficients, assessment = multiply_out(
+            (coefficients, assessment), basis, origin
+        )
     status = Status.of(records.failures(ordered=derivatives is None) | failures)
     status.throw()
     assessment = dataclasses.replace(

@@ -47,6 +47,7 @@ class Unknowns(eqx.Module):
     Attributes:
         prices: Twice the log of the prior odds against each term, as `Menu` reads them.
         levels: The degrees up to which a restart fills an equation.
+        shift: What multiplies the coefficients, if the fit counted time from elsewhere.
     """
 
     offset: Float[Array, "state term"]
@@ -56,6 +57,7 @@ class Unknowns(eqx.Module):
     degrees: Int[Array, "equation place"]
     equations: tuple[int, ...] = eqx.field(static=True)
     levels: tuple[int, ...] = eqx.field(static=True)
+    shift: Float[Array, "term term"] | None = None
 
     def place(self, values: Float[Array, " unknown"]) -> Float[Array, "state term"]:
         """One value for each unknown, in a matrix like `offset` that is otherwise 0."""
@@ -76,7 +78,19 @@ class Unknowns(eqx.Module):
         self, values: Float[Array, " unknown"]
     ) -> Float[Array, "state term"]:
         """The coefficients for these parameters."""
-        return self.offset + self.place(self.tie(values))
+        matrix = self.offset + self.place(self.tie(values))
+        return matrix if self.shift is None else matrix @ self.shift
+
+    def errors(self, covariance: Float[Array, "_ _"]) -> Float[Array, "state term"]:
+        """The coefficients' standard errors, from the covariance of the parameters."""
+        xp, tied = namespace(self, covariance), self.tie(self.tie(covariance).T)
+        if self.shift is None:
+            return self.place(xp.sqrt(xp.maximum(xp.diag(tied), 0)))
+        effects = xp.asarray(self.shift)[self.terms]
+        blocks = xp.einsum("epeq->epq", tied.reshape(self.terms.shape * 2))
+        variances = (effects * (blocks @ effects)).sum(axis=1)
+        rows = np.eye(len(self.offset))[:, np.array(self.equations)]
+        return rows @ xp.sqrt(xp.maximum(variances, 0))
 
     def problem(self, gram: Float[Array, "_ _"], centre: Array) -> Problem:
         """The problem in θ, from the inner products of the terms at their places."""

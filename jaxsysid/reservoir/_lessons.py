@@ -11,7 +11,7 @@ from ..core import Records, namespace, round_up
 BLOCK, FOLDS = 1024, 5
 # The samples that a network hears before its state counts, and before a forecast.
 WASHOUT, MEMORY = 80, 200
-_FORECASTS, _HORIZON = 16, 64
+_FORECASTS, _HORIZON = 16, 96
 
 
 class Units(NamedTuple):

@@ -14,8 +14,8 @@ class Settings(NamedTuple):
     Attributes:
         radius: The weight of the ring, which is its spectral radius.
         leak: The share of a neuron's state that each step renews.
-        gain, input_gain, bias: The largest weight from a variable, from an input and
-            from the constant.
+        gain, input_gain, bias: The scales of the weights from a variable, from an input
+            and from the constant.
     """
 
     radius: Float[Array, "*batch"]
@@ -59,8 +59,9 @@ class Network(eqx.Module):
 
 
 def draw(key: PRNGKeyArray, signals: int, size: int) -> Float[Array, "signal neuron"]:
-    """Weights before they are scaled."""
-    return jax.random.uniform(key, (signals, size), float, -1, 1)
+    """Weights before they are scaled. Some neurons are sharp and some are broad."""
+    draws = jax.random.uniform(key, (signals + 1, size), float, -1, 1)
+    return draws[1:] * 3 ** draws[:1]
 
 
 def build(
@@ -83,14 +84,10 @@ def features(signals: Array, r: Array) -> Float[Array, "*batch feature"]:
     return jnp.concatenate([signals, r], axis=-1)
 
 
-def read(
-    signals: Array,
-    r: Array,
-    readout: Float[Array, "feature state"],
-    limits: Float[Array, "2 state"],
+def confine(
+    values: Float[Array, "*batch state"], limits: Float[Array, "2 state"]
 ) -> Float[Array, "*batch state"]:
-    """The next variables. The `limits` keep a free run that goes astray finite."""
-    values = features(signals, r) @ readout
+    """`values` within `limits`, so that a free run that goes astray stays finite."""
     return jnp.clip(
         values, *(jnp.broadcast_to(limit, values.shape) for limit in limits)
     )

@@ -22,7 +22,7 @@ from ..core import (
     require_memory,
 )
 from ._lessons import BLOCK, MEMORY, Units, bridge, columns_of, find_units, plan
-from ._network import Network, Settings, read
+from ._network import Network, Settings, confine, features
 from ._training import GENERATION, search, train
 
 _SEARCH_SIZE, _SEARCH_BLOCKS, _SIZE = 128, 10, 500
@@ -41,18 +41,19 @@ class Reservoir(Map):
 
     Attributes:
         settings, ridge, noise: What the search chose. The noise was added in training.
-        errors: The root mean square error of held-out forecasts at each step ahead, as
-            a share of the data's spread.
+        errors: The mean error of the best member's held-out forecasts at each step
+            ahead, as a share of the data's spread.
         trials, scores: All the settings that were tried, and their mean log errors.
     """
 
     network: Network
-    readout: Float[Array, "feature state"]
+    readout: Float[Array, "member feature state"]
+    shares: Float[Array, " member"]
     units: Units
     limits: Float[Array, "2 state"]
     settings: Settings
-    ridge: Float[Array, ""]
-    noise: Float[Array, ""]
+    ridge: Float[Array, " member"]
+    noise: Float[Array, " member"]
     errors: Float[Array, " step"]
     trials: Settings
     scores: Float[Array, " trial"]
@@ -62,8 +63,9 @@ class Reservoir(Map):
 
     @property
     def size(self) -> int:
-        """The number of neurons."""
-        return self.network.weights.shape[-1]
+        """The number of neurons in all the members."""
+        members, _, size = self.network.weights.shape[-3:]
+        return members * size
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -91,8 +93,14 @@ class Reservoir(Map):
         if x.shape != (count + self.size,):
             raise ValueError("A reservoir's state must come from `state(history)`.")
         signals = self.units.signals(jnp.append(x[:count], u)[None])[0]
-        r = self.network(x[count:], signals)
-        scaled = read(signals, r, self.readout, self.limits)
+
+        def step(network: Network, r: Array, readout: Array) -> tuple[Array, Array]:
+            r = network(r, signals)
+            return r, features(signals, r) @ readout
+
+        neurons = x[count:].reshape(len(self.shares), -1)
+        r, values = jax.vmap(step)(self.network, neurons, self.readout)
+        scaled = confine(self.shares @ values, self.limits)
         return jnp.append(
             self.units.mean[:count] + self.units.spread[:count] * scaled, r
         )
@@ -132,7 +140,7 @@ class Reservoir(Map):
         return future[:, 0] if getattr(history, "ndim", 0) == 1 else future  # pyright: ignore[reportReturnType]
 
     def __str__(self) -> str:
-        if is_traced(self) or self.ridge.ndim:
+        if is_traced(self) or self.errors.ndim > 1:
             return repr(self)
         chosen = self.settings._asdict() | {"ridge": self.ridge, "noise": self.noise}
         if not self.input_names:
@@ -140,7 +148,7 @@ class Reservoir(Map):
         bound = "at least " * (int(self.horizon) == len(self.errors))
         return self.status.message or (
             f"Echo-state network of {self.size} neurons for {', '.join(self.variables)}\n"
-            f"{', '.join(f'{name} {value:.2g}' for name, value in chosen.items())}\n"
+            f"{', '.join(f'{name} {value[0]:.2g}' for name, value in chosen.items())}\n"
             f"Held out: an error of {self.errors[0]:.2g} of the spread at the first "
             f"step, and under {_VALID} for {bound}{self.horizon} steps"
         )
@@ -191,8 +199,10 @@ class Reservoir(Map):
 
 @jax.jit
 def _hear(network: Network, x: Array, signals: Array, fresh: Array) -> Array:
-    r = jnp.zeros(network.weights.shape[1])
-    return jnp.append(x, network.listen(r, signals, fresh)[-1])
+    r = jnp.zeros(network.weights.shape[-1])
+    return jnp.append(
+        x, jax.vmap(lambda one: one.listen(r, signals, fresh)[-1])(network)
+    )
 
 
 @jax.jit
@@ -212,6 +222,7 @@ def fit(
     names: Sequence[str] | None = None,
     input_names: Sequence[str] | None = None,
     size: int = _SIZE,
+    members: int = 3,
     trials: int = 32,
 ) -> Reservoir:
     """An echo-state network that forecasts `data`, with settings that it finds itself.
@@ -228,13 +239,15 @@ def fit(
         inputs: Controls or known parameters, `(time, input)`. A step sees those of the
             sample that it starts from.
         names, input_names: As for `identify`.
-        size: The number of neurons.
+        size: The neurons in each network.
+        members: The networks whose predictions are averaged, at most 5.
         trials: How many settings to try, in batches of 8.
     """
     records = read_records(
         data, names=names, inputs=inputs, input_names=input_names, timed=False
     )
     size, trials = as_count(size, "size", 1), as_count(trials, "trials", 1)
+    members = as_count(members, "members", 1)
     _require_feasible(records, key, size)
     units = find_units(columns_of(records))
     course = plan(records, units)
@@ -254,16 +267,19 @@ def fit(
         search(key, course.lessons(_SEARCH_BLOCKS), exam, small, generations)
     )
     finalists = Settings(*(values[scores.argsort()[:_FINALISTS]] for values in tried))
-    best, readout = _plain(train(key, finalists, course.lessons(), exam, size))
+    best = _plain(train(key, finalists, course.lessons(), exam, size, members))
+    xp = namespace(best, status)
+    shares = xp.exp(2 * (best.score[0] - best.score))
     return Reservoir(
         network=best.network,
-        readout=namespace(readout, status).where(status.ok, readout, np.nan),
+        readout=xp.where(status.ok, best.readout, np.nan),
+        shares=shares / shares.sum(),
         units=units,
         limits=exam.limits,
         settings=best.settings,
         ridge=best.ridge,
         noise=best.noise,
-        errors=best.errors,
+        errors=best.errors[0],
         trials=tried,
         scores=scores,
         status=status,

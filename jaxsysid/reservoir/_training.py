@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..core import triangularise
 from ._lessons import FOLDS, Exam, Lessons
-from ._network import Network, Settings, build, draw, features, read
+from ._network import Network, Settings, build, confine, draw, features
 
 # Each is the size of a noise on the features that would regularise as much.
 RIDGES = 10.0 ** np.array([-11, -8.5, -6.5, -5, -4, -3, -2, -1])
@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
     """A trained network, with its errors on the exam and their `score`."""
 
     network: Network
-    factors: Float[Array, "fold column column"]
+    readout: Float[Array, "feature state"]
     settings: Settings
     ridge: Float[Array, ""]
     noise: Float[Array, ""]
@@ -66,7 +66,7 @@ def solve(factors: Array, states: int) -> Float[Array, "ridge feature state"]:
 
 
 def examine(network: Network, factors: Array, exam: Exam) -> Float[Array, "ridge step"]:
-    """The root mean square error of held-out free runs, at each step ahead."""
+    """The mean error of held-out free runs, at each step ahead."""
     states, size = exam.limits.shape[1], network.weights.shape[1]
 
     def hold_out(fold: Array) -> Float[Array, "ridge step forecast"]:
@@ -80,7 +80,7 @@ def examine(network: Network, factors: Array, exam: Exam) -> Float[Array, "ridge
             def step(carry: tuple, truth: Array) -> tuple[tuple, Array]:
                 signals, r = carry
                 r = network(r, signals)
-                values = read(signals, r, readout, exam.limits)
+                values = confine(features(signals, r) @ readout, exam.limits)
                 signals = truth.at[:, 1 : 1 + states].set(values)
                 return (signals, r), ((signals - truth) ** 2).sum(axis=1) / states
 
@@ -90,7 +90,7 @@ def examine(network: Network, factors: Array, exam: Exam) -> Float[Array, "ridge
         return jax.vmap(run)(solve(others, states))
 
     squares = jax.lax.map(hold_out, np.arange(FOLDS)).transpose(1, 2, 0, 3)
-    return jnp.sqrt(squares.mean(axis=(2, 3), where=exam.known[None, 1:]))
+    return jnp.sqrt(squares).mean(axis=(2, 3), where=exam.known[None, 1:])
 
 
 def score(errors: Float[Array, "ridge step"]) -> Float[Array, " ridge"]:
@@ -101,7 +101,7 @@ def score(errors: Float[Array, "ridge step"]) -> Float[Array, " ridge"]:
     a while. A near tie goes to the larger ridge.
     """
     steps = 1 + np.arange(errors.shape[1])[None]
-    weights = steps**-0.5 * ~jnp.isnan(errors)
+    weights = (0.1 + 1 / steps) * ~jnp.isnan(errors)
     capped = jnp.fmin(errors, np.where(steps > 1, _LOST, _ASTRAY))
     logs = jnp.log(capped * jnp.fmax(errors / _ASTRAY, 1) + 1e-15)
     return (weights * logs).sum(axis=1) / weights.sum(axis=1) - 0.005 * np.log(RIDGES)
@@ -115,15 +115,16 @@ def _settings(point: Float[Array, "5"]) -> Settings:
 def _attempt(
     draws: Array, settings: Settings, lessons: Lessons, exam: Exam
 ) -> Candidate:
-    """The network with these settings, and its best ridge."""
+    """The network with these settings, and its read-out from all the folds."""
     network = build(draws, settings, lessons.targets.shape[-1])
     factors = factorise(network, lessons)
     errors = examine(network, factors, exam)
     scores = jnp.nan_to_num(score(errors), nan=np.inf)
     best = scores.argmin()
+    readout = solve(factors, exam.limits.shape[1])[best]
     ridge, noise = jnp.asarray(RIDGES)[best], jnp.zeros(())
     return Candidate(
-        network, factors, settings, ridge, noise, errors[best], scores[best]
+        network, readout, settings, ridge, noise, errors[best], scores[best]
     )
 
 
@@ -157,39 +158,48 @@ def search(
     return jax.vmap(_settings)(points), scores
 
 
-@functools.partial(jax.jit, static_argnames="size")
+@functools.partial(jax.jit, static_argnames=("size", "members"))
 def train(
-    key: PRNGKeyArray, finalists: Settings, lessons: Lessons, exam: Exam, size: int
-) -> tuple[Candidate, Float[Array, "feature state"]]:
-    """The best network of the full size, and its read-out from all the data.
+    key: PRNGKeyArray,
+    finalists: Settings,
+    lessons: Lessons,
+    exam: Exam,
+    size: int,
+    members: int,
+) -> Candidate:
+    """The best networks of the full size, from the best down.
 
     After the `finalists`, the best is tried with noise on the variables that it hears,
     which teaches a free run to return to the attractor.
     """
-    weights_key, noise_key = jax.random.split(key)
-    draws = draw(weights_key, lessons.signals.shape[-1], size)
-    count, states = len(finalists.leak), lessons.targets.shape[-1]
-    jitter = jax.random.normal(noise_key, lessons.targets.shape, float)
-    multiples = jnp.append(np.zeros(count), _NOISES)
+    count, (*_, signals), states = (
+        len(finalists.leak),
+        lessons.signals.shape,
+        exam.limits.shape[1],
+    )
+    multiples = np.append(np.zeros(count), _NOISES)
 
-    def attempt(index: Array, record: tuple) -> tuple:
-        best, error = record
-        finalist, noise = index < count, error * multiples[index]
-        settings = _choose(
-            finalist, Settings(*(v[index] for v in finalists)), best.settings
+    def attempt(leader: tuple, trial: tuple) -> tuple[tuple, Candidate]:
+        (settings, error, least), (index, multiple, key) = leader, trial
+        weights_key, noise_key = jax.random.split(key)
+        settings = _choose(index < count, _pick(finalists, index), settings)
+        noise = error * multiple
+        jitter = noise * jax.random.normal(noise_key, lessons.targets.shape, float)
+        heard = lessons._replace(
+            signals=lessons.signals.at[..., 1 : 1 + states].add(jitter)
         )
-        heard = lessons.signals.at[..., 1 : 1 + states].add(noise * jitter)
-        new = _attempt(draws, settings, lessons._replace(signals=heard), exam)
-        best = _choose(
-            (index == 0) | (new.score < best.score), new._replace(noise=noise), best
-        )
-        return best, jnp.where(finalist, best.errors[0], error)
+        new = _attempt(draw(weights_key, signals, size), settings, heard, exam)
+        leads = (index < count) & (new.score < least)
+        leader = _choose(leads, (settings, new.errors[0], new.score), leader)
+        return leader, new._replace(noise=noise)
 
-    first = Settings(*(values[0] for values in finalists))
-    shapes = jax.eval_shape(_attempt, draws, first, lessons, exam)
-    blank = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape), shapes)
-    best, _ = jax.lax.fori_loop(0, len(multiples), attempt, (blank, 0.0))
-    return best, solve(best.factors, states)[(best.ridge == RIDGES).argmax()]
+    trials = np.arange(len(multiples)), multiples, jax.random.split(key, len(multiples))
+    _, candidates = jax.lax.scan(attempt, (_pick(finalists, 0), 0.0, np.inf), trials)
+    return _pick(candidates, candidates.score.argsort()[:members])
+
+
+def _pick(tree: Any, index: Any) -> Any:
+    return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
 def _choose(condition: Array, first: Any, second: Any) -> Any:
