@@ -1,6 +1,7 @@
 """An exponential Runge-Kutta method for fields, as an adaptive Diffrax solver."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import diffrax
@@ -105,7 +106,7 @@ class Exponential(diffrax.AbstractAdaptiveSolver):
             )
             return (jnp.where(whole, z, ends[0]), z), None
 
-        (coarse, fine), _ = jax.lax.scan(advance, (start, start), np.arange(3))
+        (coarse, fine), _ = jax.lax.scan(advance, (start, start), jnp.arange(3))
         y1, error = (
             self._to_state(z).reshape(y0.shape) for z in (fine, (coarse - fine) / 15)
         )
@@ -169,17 +170,34 @@ def _doubled(phi: Array) -> Complex[Array, "4 ..."]:
 
 
 def _krogstad(
-    rest: Any, t: Array, step: Array, z: Array, half: Array, full: Array
+    rest: Callable, t: Array, step: Array, z: Array, half: Array, full: Array
 ) -> Array:
     """One step, given the φ functions of half of it and of the whole."""
-    first = rest(t, z)
-    middle, end = (
-        phi[0] * z + s * phi[1] * first for phi, s in [(half, step / 2), (full, step)]
+
+    def middle(rates: Array) -> Array:
+        return half[0] * z + step / 2 * half[1] * rates[0]
+
+    def end(rates: Array) -> Array:
+        return full[0] * z + step * full[1] * rates[0]
+
+    def last(rates: Array) -> Array:
+        inner, outer = rates[1] + rates[2] - 2 * rates[0], rates[3] - rates[0]
+        weights = 2 * full[2] - 4 * full[3], 4 * full[3] - full[2]
+        return end(rates) + step * (weights[0] * inner + weights[1] * outer)
+
+    stages = (
+        middle,
+        lambda rates: middle(rates) + step * half[2] * (rates[1] - rates[0]),
+        lambda rates: end(rates) + 2 * step * full[2] * (rates[2] - rates[0]),
+        last,
     )
-    second = rest(t + step / 2, middle) - first
-    third = rest(t + step / 2, middle + step * half[2] * second) - first
-    fourth = rest(t + step, end + 2 * step * full[2] * third) - first
-    return end + step * (
-        (2 * full[2] - 4 * full[3]) * (second + third)
-        + (4 * full[3] - full[2]) * fourth
-    )
+
+    def add_stage(carry: tuple, stage: tuple) -> tuple[tuple, None]:
+        (point, rates), (index, node) = carry, stage
+        rates = rates.at[index].set(rest(t + node * step, point))
+        return (jax.lax.switch(index, stages, rates), rates), None
+
+    # A loop, so that the system is compiled once and not four times.
+    start = z, jnp.zeros((4, *z.shape), z.dtype)
+    nodes = np.arange(4), np.array([0, 0.5, 0.5, 1])
+    return jax.lax.scan(add_stage, start, nodes)[0][0]

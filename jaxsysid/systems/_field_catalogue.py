@@ -19,9 +19,9 @@ class _Classic(FieldFlow):
     """Equations on a box of side `length`, at the resolution of the state given."""
 
     length: eqx.AbstractVar[Any]
-    names: eqx.AbstractClassVar[tuple[str, ...]]
-    axes: eqx.AbstractClassVar[str]
-    velocity: eqx.AbstractClassVar[tuple[int, ...]]
+    names: ClassVar[tuple[str, ...]]
+    axes: ClassVar[str]
+    velocity: ClassVar[tuple[int, ...]]
 
     @abc.abstractmethod
     def _terms(self) -> list[dict[str, Any]]:
@@ -77,7 +77,7 @@ class Burgers(_Classic):
     """u_t = −u u_x + ν u_xx."""
 
     viscosity: Float[ArrayLike, ""] = parameter(0.1)
-    length: Any = parameter(16)
+    length: Float[ArrayLike, ""] = parameter(16)
     names: ClassVar = ("u",)
     axes: ClassVar = "x"
     velocity: ClassVar = ()
@@ -89,7 +89,7 @@ class Burgers(_Classic):
 class KdV(_Classic):
     """u_t = −6 u u_x − u_xxx, whose soliton of speed c is ½c sech²(½√c (x − ct))."""
 
-    length: Any = parameter(60)
+    length: Float[ArrayLike, ""] = parameter(60)
     names: ClassVar = ("u",)
     axes: ClassVar = "x"
     velocity: ClassVar = ()
@@ -101,7 +101,7 @@ class KdV(_Classic):
 class KuramotoSivashinsky(_Classic):
     """u_t = −u u_x − u_xx − u_xxxx. It is chaotic from a `length` of about 22."""
 
-    length: Any = parameter(32 * np.pi)
+    length: Float[ArrayLike, ""] = parameter(32 * np.pi)
     names: ClassVar = ("u",)
     axes: ClassVar = "x"
     velocity: ClassVar = ()
@@ -115,7 +115,7 @@ class NavierStokes(_Classic):
 
     viscosity: Float[ArrayLike, ""] = parameter(0.01)
     drag: Float[ArrayLike, ""] = parameter(0)
-    length: Any = parameter(2 * np.pi)
+    length: Float[ArrayLike, ""] = parameter(2 * np.pi)
     names: ClassVar = ("u", "v")
     axes: ClassVar = "xy"
     velocity: ClassVar = (0, 1)
@@ -136,7 +136,7 @@ class ReactionDiffusion(_Classic):
 
     diffusion: Float[ArrayLike, ""] = parameter(0.1)
     beta: Any = parameter(1)
-    length: Any = parameter(20)
+    length: Float[ArrayLike, ""] = parameter(20)
     names: ClassVar = ("u", "v")
     axes: ClassVar = "xy"
     velocity: ClassVar = ()

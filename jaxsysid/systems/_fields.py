@@ -64,12 +64,13 @@ class Waves(NamedTuple):
 
     def symbol(self, orders: Iterable[int]) -> Complex[Array, "*modes"]:
         """The factor by which a derivative multiplies each mode."""
-        symbol = jnp.ones((), complex)
+        pattern, scale = np.ones((), complex), 1.0
         for axis, (order, n) in enumerate(zip(orders, self.numbers, strict=True)):
             # The shortest wave is a cosine, whose odd derivatives vanish on the grid.
             n = n * (order % 2 == 0 or 2 * abs(n) < self.shape[axis])
-            symbol = symbol * 1j**order * (2 * np.pi / self.lengths[axis] * n) ** order
-        return symbol
+            pattern = pattern * 1j**order * (2 * np.pi * n) ** order
+            scale = scale / self.lengths[axis] ** order if order else scale
+        return jnp.asarray(pattern * scale)
 
 
 class FieldFlow(Flow):
@@ -143,15 +144,18 @@ class PeriodicPde(FieldFlow):
 
     def read_inputs(self, inputs: Any, times: int, x0: Array) -> Any:
         """`inputs` as `simulate` takes them, if they are a dict of fields."""
+        if not self.input_names and inputs is not None:
+            raise TypeError("These equations take no `inputs`.")
         if not isinstance(inputs, Mapping):
             return inputs
         xp, shape = namespace(inputs), (times, *x0.shape[-len(self.lengths) :])
         fields = _by_name(inputs, self.input_names, "inputs")
-        if any(np.shape(field) not in (shape, shape[1:]) for field in fields):
+        try:
+            fields = [xp.broadcast_to(xp.asarray(field), shape) for field in fields]
+        except ValueError:
             raise ValueError(
-                f"Each of `inputs` must have shape {shape[1:]} or {shape}."
-            )
-        fields = [xp.broadcast_to(xp.asarray(field), shape) for field in fields]
+                f"Each of `inputs` must have shape {shape}, or {shape[1:]} if steady."
+            ) from None
         return xp.stack(fields, axis=1).reshape(times, -1)
 
     def rates(self, x: Inexact[Array, "*state"], u: Any) -> Inexact[Array, "*state"]:
@@ -167,8 +171,8 @@ class PeriodicPde(FieldFlow):
 
     def linear_part(self, waves: Waves) -> Complex[Array, "state state *modes"]:
         """The matrix that the linear terms apply to each mode."""
-        size, zero = len(self.names), 0 * waves.symbol([0] * len(waves.shape))
-        columns = [jnp.stack([zero] * size)] * size
+        size = len(self.names)
+        columns = [jnp.zeros((size, *waves.unaliased.shape), complex)] * size
         for index, term in enumerate(self.terms):
             if self._is_linear(term):
                 symbol = waves.symbol(term[0].orders)

@@ -49,9 +49,11 @@ def integrate(
     def field(t: Any, x: Array, _: None) -> Array:
         return span * problem.rule(origin + span * t, x)
 
-    rate = field(0.0, problem.x0, None)
     solver, landing, resting_step = settings.solver, settings.landing, 1.0
-    if isinstance(solver, PeriodicPde):
+    # The rate of a stiff field says little about its steps, and is slow to compile.
+    is_field = isinstance(solver, PeriodicPde)
+    rate = problem.x0 / ts[1] if is_field else field(0.0, problem.x0, None)
+    if is_field:
         solver, landing = Exponential(solver, problem.x0, span), True
     elif isinstance(solver, diffrax.AbstractImplicitSolver):
         # Their dense output is of third order, and worse for stiff variables.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 
 import numpy as np
@@ -45,7 +46,8 @@ class Axis:
     @functools.cached_property
     def smooth(self) -> bool:
         """Whether the steps change so gently that alternating signs cancel a signal."""
-        return bool(np.abs(np.diff(self.steps, 3)).max() < 0.02 * self.steps.mean())
+        roughness = np.abs(np.diff(self.steps, 3)).max()
+        return self.even or bool(roughness < 0.02 * self.steps.mean())
 
     @property
     def resolution(self) -> float:
@@ -64,7 +66,7 @@ class Axis:
 def integrators(
     axis: Axis, count: int, rules: tuple[Rule, ...]
 ) -> Float[np.ndarray, "rule 2 function sample"]:
-    """Matrices that take samples of f to ∫ φ xᵠ f⁽ᵈ⁾ dx, by parts, for each rule (d, q).
+    """Matrices from samples of f to ∫ φ xᵠ f⁽ᵈ⁾ dx, by parts, for each rule (d, q).
 
     Each comes with its twin, whose signs alternate from sample to sample. The twin
     cancels a smooth f and passes white noise as the first does.
@@ -132,10 +134,10 @@ def _cosine_series(count: int, power: int) -> Float[np.ndarray, "function cosine
     """Of sinᵖθ times Gegenbauer's polynomials of cos θ, from their recurrence."""
     size = count + power
     cosines = np.cos(np.pi * np.arange(2 * size) / size)
-    n = np.arange(count + 1)
+    n = np.arange(count)
     links = np.sqrt(n * (n + 2 * power - 1) / (4 * (n + power) * (n + power - 1)))
     values = [0 * cosines, bump(cosines) ** (power / _TAPER)]  # pyright: ignore[reportArgumentType]
-    for below, above in zip(links[: count - 1], links[1:], strict=False):
+    for below, above in itertools.pairwise(links):
         values.append((cosines * values[-1] - below * values[-2]) / above)
     series = np.fft.rfft(values[1:]).real[:, :size]
     series[:, 0] /= 2

@@ -1,4 +1,4 @@
-"""The terms on offer. Each is a derivative of a product, so none differentiates data."""
+"""The terms on offer. Each is a derivative of a product, which goes by parts."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -75,7 +75,7 @@ class Candidate(NamedTuple):
         return order > 2 or (order == 2 and len(self.parts[0].factors) > 1)
 
     def families(self) -> tuple[bool, ...]:
-        """Whether it is in each of the sets of terms from which the search starts afresh.
+        """Whether it is in each set of terms from which the search starts afresh.
 
         They are nothing; reactions and diffusion, with and without the shared cubes;
         transport; linear terms; and all but the rarest.

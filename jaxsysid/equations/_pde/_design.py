@@ -1,4 +1,4 @@
-"""The candidates as sums of real monomials under test functions, which data can give."""
+"""The candidates as sums of real monomials under test functions."""
 
 import collections
 import dataclasses

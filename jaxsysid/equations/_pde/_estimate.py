@@ -1,17 +1,17 @@
-"""Choosing terms: pose the equations at the present coefficients, select, and repeat."""
+"""Choosing terms: pose the equations at the present coefficients, select, repeat."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 
 from ...core import is_traced, namespace
 from .._control import Array, frozen, iterate, one_by_one, ratio
 from .._selection import Menu, Problem, Subset, fit_subset, select
 from .._unknowns import Unknowns
 from ._design import Design
-from ._moments import regress
+from ._moments import Verdict, regress
 from ._rows import Rows
 from ._survey import PRECISION
 
@@ -26,15 +26,13 @@ class Posed(NamedTuple):
 
     Attributes:
         signals: For each unknown, the χ² that its equation has with no terms.
-        levels: Each equation's noise, as a multiple of the variance that was expected.
-        adequate: Whether the residual at the problem's centre is that noise.
+        verdicts: On each equation's residual at the problem's centre.
     """
 
     problem: Problem
     menu: Menu
     signals: Float[Array, " unknown"]
-    levels: Float[Array, " equation"]
-    adequate: Bool[Array, ""]
+    verdicts: Verdict
 
 
 class Estimate(NamedTuple):
@@ -68,9 +66,10 @@ def estimate(boxes: Sequence[Rows], design: Design, unknowns: Unknowns) -> Estim
     if not is_traced(boxes):
         return found
     # A Newton step carries the derivative; its value is dropped.
-    values, levels = found.subset.values, found.posed.levels
+    values, levels = found.subset.values, found.posed.verdicts.level
     problem = _pose(boxes, design, unknowns, values, values, levels, np.False_).problem
-    step = found.subset.covariance @ problem.gram[:-1, -1]
+    fitted = one_by_one(fit_subset, problem, found.posed.menu, found.subset.chosen)
+    step = fitted.covariance @ problem.gram[:-1, -1]
     subset = found.subset._replace(values=values + (step - frozen(step)))
     return found._replace(subset=subset)
 
@@ -79,23 +78,24 @@ def _settle(boxes: Sequence[Rows], design: Design, unknowns: Unknowns) -> Estima
     def step(old: Estimate) -> Estimate:
         values, chosen = old.subset.values, old.subset.chosen
         assumed = values + (old.rounds == 0) * stiff
-        eager = old.rounds < _EAGER_ROUNDS
-        posed = _pose(boxes, design, unknowns, values, assumed, old.posed.levels, eager)
+        eager, levels = old.rounds < _EAGER_ROUNDS, old.posed.verdicts.level
+        posed = _pose(boxes, design, unknowns, values, assumed, levels, eager)
         subset = select(posed.problem, posed.menu, chosen)
         still = posed.problem.misfit(values) - subset.misfit < 2
-        settled = (subset.chosen == chosen).all() & (posed.adequate | (still & ~eager))
-        rounds = old.rounds + 1 + _ROUNDS * (settled & (old.rounds > 0))
+        done = posed.verdicts.flat.all() | (still & ~eager)
+        settled = done & (subset.chosen == chosen).all() & (old.rounds > 0)
+        rounds = old.rounds + 1 + _ROUNDS * settled
         return Estimate(posed, subset, rounds)
 
     stiff = _stiff_guess(boxes[0], design, unknowns)
     size, zero = unknowns.terms.size, np.zeros(())
     nothing, zeros = np.zeros(size, bool), np.zeros(size)
+    ones = np.ones(len(unknowns.equations))
     posed = Posed(
         Problem(np.zeros((size + 1, size + 1)), zeros),
         Menu(zeros, design.restarts),
         zeros,
-        np.ones(len(unknowns.equations)),
-        np.zeros((), bool),
+        Verdict(ones, ones, ones, ones < 0, ones < 0, ones < 0),
     )
     subset = Subset(nothing, zeros, zero, zero, np.zeros((size, size)), zeros)
     first = Estimate(posed, subset, np.zeros((), int))
@@ -110,7 +110,8 @@ def _without_truncation(found: Estimate, errors: Float[Array, " unknown"]) -> Es
     search does not imitate them with others.
     """
     xp, (problem, menu, signals, *_) = namespace(found), found.posed
-    slight = found.subset.chosen & (found.subset.gains < errors**2 * signals)
+    sizes = found.subset.values**2 * xp.diag(problem.gram)[:-1]
+    slight = found.subset.chosen & (sizes < (2 * errors) ** 2 * signals)
     menu = menu._replace(prices=xp.where(slight, np.inf, menu.prices))
     subset = fit_subset(problem, menu, found.subset.chosen)
     return found._replace(posed=found.posed._replace(menu=menu), subset=subset)
@@ -143,7 +144,7 @@ def _pose(
 ) -> Posed:
     """The problem about `values`, with the noise that `assumed` would give it."""
     xp, places = namespace(boxes, values), unknowns.terms.shape[1]
-    roots, signals, discounts, verdicts = [], [], [], []
+    roots, signals, each = [], [], []
     for index, equation in enumerate(design.equations):
         own = slice(index * places, index * places + len(equation.candidates))
         root, verdict = regress(
@@ -151,23 +152,18 @@ def _pose(
         )
         terms = xp.pad(root[:, :-1], [(0, 0), (own.start, len(values) - own.stop)])
         roots.append(xp.concatenate([terms, root[:, -1:]], axis=1))
-        signal = ((root @ xp.append(values[own], 1)) ** 2).sum()
-        signals.append(xp.full(places, signal))
-        discount = xp.maximum(verdict.level / verdict.markup, _DISCOUNT)
-        discounts.append(
-            xp.full(places, xp.where(eager & ~verdict.adequate, discount, 1))
-        )
-        verdicts.append(verdict)
-    menu = Menu(
-        unknowns.menu(sum(box.samples for box in boxes)).prices, design.restarts
-    )
+        signals.append(((root @ xp.append(values[own], 1)) ** 2).sum())
+        each.append(verdict)
+    root, signal = xp.concatenate(roots), xp.stack(signals)
+    verdicts = Verdict(*map(xp.stack, zip(*each, strict=True)))
+    prices = unknowns.menu(sum(box.samples for box in boxes)).prices
+    discounts = xp.maximum(verdicts.level / verdicts.markup, _DISCOUNT)
+    discounts = xp.where(eager & ~verdicts.flat, discounts, 1)
     # However many the samples, a term must carry more than the data's precision.
-    floors = PRECISION**2 * xp.concatenate(signals) / menu.prices.min()
-    root = xp.concatenate(roots)
+    factors = xp.maximum(discounts, PRECISION**2 * signal / prices.min())
     return Posed(
         Problem(root.T @ root, values),
-        menu.marked_up(xp.maximum(floors, xp.concatenate(discounts))),
-        xp.concatenate(signals),
-        xp.stack([verdict.level for verdict in verdicts]),
-        xp.stack([verdict.adequate for verdict in verdicts]).all(),
+        Menu(prices * xp.repeat(factors, places), design.restarts),
+        xp.repeat(signal, places),
+        verdicts,
     )

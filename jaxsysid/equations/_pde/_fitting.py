@@ -6,44 +6,48 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from ...core import Status, namespace
+from ...core import Status, is_traced, namespace
 from .._assessment import Assessment, weigh
 from .._control import Array, frozen, staged
 from .._selection import Subset
-from ._axes import Axis
+from ._axes import FEWEST_SAMPLES, Axis
 from ._basis import FieldBasis
 from ._candidates import Setting
-from ._design import find_design
+from ._design import channels_of, find_design
 from ._estimate import estimate, find_unknowns
-from ._gaps import complete_boxes
+from ._gaps import complete_boxes, unbroken
 from ._reading import Box, Trials
 from ._rows import Patch, Rows, make_rows
+from ._structure import cut_at_seams
 from ._survey import survey
 
 
 def usable_boxes(trials: Trials) -> list[Box]:
     """The complete boxes of all the trials, largest first."""
+    count = len(trials.fields)
     boxes = [
-        box
+        cut_at_seams(box, count)
         for trial in trials.boxes
-        for box in complete_boxes(trial, len(trials.fields))
+        for stretch in unbroken(trial)
+        for box in complete_boxes(stretch, count)
+        if all(axis.resolution >= FEWEST_SAMPLES for axis in box.axes)
     ]
     if not boxes:
         raise ValueError(
-            "`u` has too many missing values: no box of 12 samples a side is left once "
-            "the small gaps are bridged."
+            f"`u` has too many missing values, or `t` or `grid` is too uneven: no box "
+            f"is left that is complete and spans {FEWEST_SAMPLES} of its longest steps."
         )
     return sorted(boxes, key=lambda box: -box.variables[0].size)
 
 
-def make_patch(box: Box, is_complex: Sequence[bool], fields: int) -> Patch:
-    """The real and imaginary parts of the box's variables, the first `fields` surveyed."""
+def make_patch(box: Box, setting: Setting) -> Patch:
+    """The real and imaginary parts of the box's variables, with the fields surveyed."""
     channels = [
-        part if namespace(part) is not np else np.ascontiguousarray(part)
-        for variable, flag in zip(box.variables, is_complex, strict=True)
+        part if is_traced(part) else np.ascontiguousarray(part)
+        for variable, flag in zip(box.variables, setting.is_complex, strict=True)
         for part in ([variable.real, variable.imag] if flag else [variable.real])
     ]
-    measured = channels[: fields + sum(is_complex[:fields])]
+    measured = channels[: channels_of(setting)[len(setting.fields) - 1].stop]
     return Patch(tuple(channels), tuple(survey(c, axes=box.axes) for c in measured))
 
 
@@ -61,13 +65,13 @@ def fit(boxes: Sequence[Rows], *, setting: Setting) -> tuple[Array, Assessment]:
     """The coefficients that the rows choose, and how sure they are."""
     design = find_design(setting)
     xp, unknowns = namespace(boxes), find_unknowns(design)
-    (problem, menu, *_, adequate), subset, _ = estimate(boxes, design, unknowns)
+    (problem, menu, _, verdicts), subset, _ = estimate(boxes, design, unknowns)
     finite = xp.isfinite(subset.values).all() & xp.isfinite(problem.gram).all()
     status = Status.of({"The terms overflow. Rescale `u`, or lower `degree`.": ~finite})
     assessment = Assessment(
         *weigh(unknowns, menu, frozen(subset), False),
         subset.misfit,
-        adequate,
+        verdicts.adequate.all(),
         xp.asarray(True),
         status,
         unknowns,
@@ -83,7 +87,7 @@ def fit(boxes: Sequence[Rows], *, setting: Setting) -> tuple[Array, Assessment]:
 def express(
     basis: FieldBasis, assessment: Assessment, subset: Subset
 ) -> tuple[Array, Assessment]:
-    """A subset's coefficients and statistics, moved from candidates to written terms."""
+    """A subset's coefficients and statistics, by written term and not by candidate."""
     xp, expansion, offered = namespace(subset), basis.expansion, candidate_places(basis)
     covariance = frozen(subset.covariance)[np.ix_(offered, offered)]
     flat = expansion.reshape(-1, len(offered))
@@ -91,9 +95,8 @@ def express(
     odds = assessment.evidence.ravel()[offered]
     evidence = xp.where(flat != 0, odds[None], -np.inf).max(axis=1)
     shape = expansion.shape[:2]
-    return basis.offset + (flat @ subset.values[offered]).reshape(
-        shape
-    ), dataclasses.replace(
+    coefficients = basis.offset + (flat @ subset.values[offered]).reshape(shape)
+    return coefficients, dataclasses.replace(
         assessment,
         standard_errors=xp.sqrt(xp.maximum(variances, 0)).reshape(shape),
         evidence=xp.where(flat.any(axis=1), evidence, 0).reshape(shape),
@@ -106,7 +109,7 @@ def candidate_places(basis: FieldBasis) -> np.ndarray:
 
 
 def explained(boxes: Sequence[Rows], values: Float[Array, " candidate"]) -> Array:
-    """R² of the rates under the test functions that see a signal, over the equations."""
+    """The mean R² of the rates, under the test functions that see a signal."""
     xp, scores, start = namespace(boxes, values), [], 0
     for index, first in enumerate(boxes[0].columns):
         count = first.shape[2] - 1

@@ -1,4 +1,4 @@
-"""Missing values and spikes: small gaps are bridged, and boxes are fitted around larger ones."""
+"""Gaps and spikes: small ones are bridged, and boxes are fitted around the rest."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,15 @@ from ._reading import Box
 from ._survey import sample_lines
 
 _MOST_BOXES, _SEEDS = 12, 256
+
+
+def unbroken(box: Box) -> list[Box]:
+    """The stretches of `box` between pauses, which are far longer than nearby steps."""
+    steps = box.axes[0].steps
+    near = np.lib.stride_tricks.sliding_window_view(np.pad(steps, 3, "reflect"), 7)
+    pauses = 1 + np.flatnonzero(steps > 6 * np.median(near, axis=1))
+    ends = itertools.pairwise([0, *pauses, len(steps) + 1])
+    return [box.part(slice(a, b)) for a, b in ends if b - a >= FEWEST_SAMPLES]
 
 
 def complete_boxes(box: Box, fields: int) -> list[Box]:
@@ -28,13 +37,7 @@ def complete_boxes(box: Box, fields: int) -> list[Box]:
     missing = np.zeros(variables[0].shape, bool)
     for variable in variables:
         missing |= np.isnan(variable)
-    boxes = []
-    for parts in _cover(missing):
-        axes = tuple(axis[part] for axis, part in zip(box.axes, parts, strict=True))
-        if all(axis.resolution >= FEWEST_SAMPLES for axis in axes):
-            inside = (v[parts] if len(v) > 1 else v[:, *parts[1:]] for v in variables)
-            boxes.append(Box(tuple(inside), axes))
-    return boxes
+    return [Box(tuple(variables), box.axes).part(*parts) for parts in _cover(missing)]
 
 
 def _without_spikes(values: np.ndarray) -> np.ndarray:
@@ -70,7 +73,7 @@ def _middle(values: np.ndarray, share: float = 0.5) -> float:
 
 
 def _bridge(values: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
-    """Fill small gaps by cubics: from near values first, and along the smoothest axis."""
+    """Fill small gaps by cubics: near values first, and the smoothest axis."""
     values, gaps = values.copy(), np.nonzero(np.isnan(values))
     order = sorted(
         (axis for axis, size in enumerate(values.shape) if size > 1),

@@ -16,16 +16,11 @@ from ._candidates import AXES, Setting
 from ._design import channels_of
 from ._fitting import fit, make_patch, usable_boxes, weak_rows
 from ._model import PdeModel
-from ._reading import read_grid, read_trials
+from ._reading import Box, read_grid, read_trials
 from ._rows import Patch
-from ._structure import (
-    free_of_divergence,
-    is_complex,
-    jumps_at_seam,
-    possible_velocities,
-)
+from ._structure import free_of_divergence, is_complex, possible_velocities
 
-_MOST_CANDIDATES = 3000
+_MOST_UNKNOWNS, _HIGHEST_ORDER = 3000, 8
 
 
 def identify_pde(
@@ -42,9 +37,9 @@ def identify_pde(
 ) -> PdeModel:
     """The sparse partial differential equations that noisy fields obey.
 
-    The equation u_t = Σ cⱼ ∂ʲfⱼ(u) is integrated by parts against smooth test functions,
-    so the data are never differentiated. The scales of those functions, and the terms,
-    are chosen from the data.
+    The equation u_t = Σ cⱼ ∂ʲfⱼ(u) is integrated by parts against smooth test
+    functions, so the data are never differentiated. The scales of those functions, and
+    the terms, are chosen from the data.
 
     >>> x, t = np.linspace(0, 1, 64), np.linspace(0, 1, 50)[:, None]
     >>> heat = sum(np.exp(-0.01 * k**2 * t) * np.cos(k * x + k) for k in (3, 8, 14))
@@ -71,7 +66,7 @@ def identify_pde(
     require_x64()
     if order not in (1, 2):
         raise ValueError(f"`order` must be 1 or 2, not {order!r}.")
-    limits = as_count(degree, "degree"), as_count(max_order, "max_order"), order
+    limits = as_count(degree, "degree"), as_count(max_order, "max_order"), int(order)
     coordinates, flags = read_grid(grid, periodic)
     trials = read_trials(u, t, inputs, coordinates, flags)
     boxes = usable_boxes(trials)
@@ -79,101 +74,96 @@ def identify_pde(
     complexes = tuple(np.any(kinds, axis=0).tolist())
     setting = Setting(trials.fields, trials.inputs, complexes, flags, *limits)
     _require_room(setting)
-    patches = [make_patch(box, complexes, len(trials.fields)) for box in boxes]
     axes = tuple(box.axes for box in boxes)
-    failures = _failures(patches[0], axes[0], setting)
-    Status.of(failures).throw()
-    velocity, overlooked = _find_velocity(incompressible, patches[0], axes[0], setting)
-    setting = setting._replace(velocity=velocity)
     with np.errstate(over="ignore", invalid="ignore"):
+        patches = [make_patch(box, setting) for box in boxes]
+        failures = _failures(patches, setting)
+        Status.of(failures).throw()
+        velocity, missed = _find_velocity(incompressible, patches[0], axes[0], setting)
+        setting = setting._replace(velocity=velocity)
         rows = weak_rows(patches, axes=axes, setting=setting)
         coefficients, assessment = fit(rows, setting=setting)
-    later = dict.fromkeys(assessment.status.reasons, ~assessment.status.ok)
-    status = Status.of(failures | overlooked | later)
+    (overflow,) = assessment.status.reasons
+    status = Status.of(failures | missed | {overflow: ~assessment.status.ok})
     status.throw()
+    adequate = assessment.adequate & status.ok
     return PdeModel(
         namespace(coefficients, status).where(status.ok, coefficients, np.nan),
         FieldBasis(setting),
-        Form(depth=order),
-        dataclasses.replace(
-            assessment, status=status, adequate=assessment.adequate & status.ok
-        ),
+        Form(depth=setting.order),
+        dataclasses.replace(assessment, status=status, adequate=adequate),
         coordinates,
         flags,
+        _seams(boxes, trials.boxes[0]),
     )
 
 
 def _require_room(setting: Setting) -> None:
     """Refuse a library too large to search, before it is listed."""
-    if setting.max_order > 8:
-        raise ValueError(f"`max_order` must be at most 8, not {setting.max_order}.")
-    channels, size = sum(map(len, channels_of(setting))), setting.degree + 1
-    products = math.comb(channels + size, size) + math.comb(
+    if setting.max_order > _HIGHEST_ORDER:
+        raise ValueError(
+            f"`max_order` must be at most {_HIGHEST_ORDER}, not {setting.max_order}."
+        )
+    channels, size = channels_of(setting), setting.degree + 1
+    measured = channels[len(setting.fields) - 1].stop
+    products = math.comb(measured + size, size) + math.comb(
         setting.dimensions + size, size
     )
-    count = channels * products * (2 + setting.dimensions)
-    if count > _MOST_CANDIDATES:
+    products += (channels[-1].stop - measured) * (measured + 1)
+    count = measured * products * (2 + setting.dimensions)
+    if count > _MOST_UNKNOWNS:
         raise ValueError(
-            f"{channels} real fields and inputs with `degree={setting.degree}` give about "
-            f"{count:,} unknowns, and {_MOST_CANDIDATES:,} can be searched. Lower "
-            "`degree`, or pass fewer fields."
+            f"These fields with `degree={setting.degree}` give about {count:,} terms, "
+            f"and {_MOST_UNKNOWNS:,} can be searched. Lower it, or pass fewer fields."
         )
 
 
-def _failures(
-    patch: Patch, axes: tuple[Axis, ...], setting: Setting
-) -> dict[str, Array]:
+def _failures(patches: Sequence[Patch], setting: Setting) -> dict[str, Array]:
     """What makes the fields unfit, as reasons with their flags."""
-    xp, failures = namespace(patch), {}
-    if is_traced(patch):
-        finite = xp.stack([xp.isfinite(channel).all() for channel in patch.channels])
-        failures[
-            "Under a transform, `u` and `inputs` must hold no NaN or infinity."
-        ] = ~finite.all()
+    xp, failures = namespace(patches), {}
+    if is_traced(patches):
+        finite = [xp.isfinite(c).all() for patch in patches for c in patch.channels]
+        reason = "Under a transform, `u` and `inputs` must hold no NaN or infinity."
+        failures[reason] = ~xp.stack(finite).all()
     for name, channels in zip(setting.fields, channels_of(setting), strict=False):
-        spread = sum(patch.surveys[channel].spread for channel in channels)
-        failures[f"The field {name!r} is constant, so it shows no equation."] = (
-            spread == 0
+        spread = sum(patch.surveys[c].spread for patch in patches for c in channels)
+        reason = (
+            f"The field {name!r} is constant, so it shows no equation. Leave it out."
         )
-        for index, axis in enumerate(axes):
-            if axis.periodic:
-                field, seen = patch.channels[channels[0]], patch.surveys[channels[0]]
-                failures[
-                    f"The field {name!r} jumps where the ends of {AXES[index - 1]} meet. "
-                    "Pass `periodic=False`, or drop the last point if it repeats the first."
-                ] = jumps_at_seam(field, seen, axis=index)
+        failures[reason] = spread == 0
     return failures
+
+
+def _seams(boxes: Sequence[Box], whole: Box) -> tuple[str, ...]:
+    """The axes that were said to be periodic, but were cut where their ends meet."""
+    return tuple(
+        name
+        for index, (name, axis) in enumerate(zip(AXES, whole.axes[1:], strict=False), 1)
+        if axis.periodic and any(box.axes[index] == Axis(axis.points) for box in boxes)
+    )
 
 
 def _find_velocity(
     given: Any, patch: Patch, axes: tuple[Axis, ...], setting: Setting
 ) -> tuple[tuple[int, ...], dict[str, Array]]:
     """The divergence-free variables, and the failure if a transform hides them."""
-    names = setting.fields + setting.inputs
-    real = [i for i, flag in enumerate(setting.is_complex) if not flag]
-    fields = range(len(setting.fields))
-    options = [
-        velocity
-        for places in possible_velocities(len(real), setting.dimensions)
-        for velocity in [tuple(real[place] for place in places)]
-    ]
+    names, options = setting.fields + setting.inputs, possible_velocities(setting)
     if given is False or (given is None and not options):
         return (), {}
     if given is not None:
-        wanted = names[: setting.dimensions] if given is True else tuple(given)
-        velocity = tuple(names.index(name) for name in wanted if name in names)
-        if velocity not in options or len({i in fields for i in velocity}) > 1:
-            raise ValueError(
-                f"`incompressible` must name one real field for each of two or three "
-                f"axes, or one input for each, from {names}; it has {wanted}."
-            )
-        return velocity, {}
-    channels = channels_of(setting)
-    variables = [patch.channels[channels[i][0]] for i in real]
-    flags = free_of_divergence(variables, patch.surveys, axes=axes)
-    flags = flags & np.array(
-        [len({i in fields for i in option}) == 1 for option in options]
-    )
+        wanted = (
+            names[: setting.dimensions]
+            if given is True
+            else tuple(np.ravel(given).tolist())
+        )
+        for velocity in options:
+            if tuple(names[i] for i in velocity) == wanted:
+                return velocity, {}
+        raise ValueError(
+            "`incompressible` must name one real field, or one input, for each of two "
+            f"or three axes. It has {wanted}, and the variables are {names}."
+        )
+    flags = free_of_divergence(patch, axes=axes, setting=setting)
     if is_traced(flags):
         reason = (
             "Some fields form a divergence-free velocity, which a transform cannot act "
@@ -182,10 +172,10 @@ def _find_velocity(
         return (), {reason: flags.any()}
     velocity = options[flags.argmax()] if flags.any() else ()
     found = [names[i] for i in velocity]
-    if found != sorted(found) and sorted(found) == list("uvw"[: len(found)]):
+    if found != sorted(found) == list("uvw"[: len(found)]):
         raise ValueError(
-            f"The axes of `u` seem to be in the wrong order: the velocity is free of "
-            f"divergence only with {found[0]} along x and {found[1]} along y. Transpose "
-            f"the fields, or pass `incompressible={tuple(found)}` if that is meant."
+            "The axes of `u` seem to be in the wrong order: the velocity is free of "
+            f"divergence only with {found[0]} along x and {found[1]} along y. "
+            f"Transpose the fields, or pass `incompressible={tuple(found)}`."
         )
     return velocity, {}

@@ -26,7 +26,8 @@ from ._fitting import (
 )
 from ._reading import read_grid, read_trials
 
-_USUAL_PRICE = 20
+# Prices above this were raised to the precision of the data, which ties must allow for.
+_FINE_PRICE = 500
 
 
 @final
@@ -38,11 +39,13 @@ class PdeModel(Model, FieldFlow):
     Attributes:
         grid: The coordinates along each axis of space.
         periodic: Whether each axis wraps around.
+        seams: The periodic axes at whose ends the data jump.
     """
 
     basis: FieldBasis  # pyright: ignore[reportIncompatibleVariableOverride]
     grid: tuple[Float[Array, "*batch _"], ...] = ()
     periodic: tuple[bool, ...] = eqx.field(static=True, default=())
+    seams: tuple[str, ...] = eqx.field(static=True, default=())
 
     @property
     def velocity(self) -> tuple[str, ...]:
@@ -55,15 +58,15 @@ class PdeModel(Model, FieldFlow):
         coordinates, flags = read_grid(grid, periodic)
         if len(coordinates) != len(self.grid):
             raise ValueError(f"`grid` must have the model's {len(self.grid)} axes.")
-        return dataclasses.replace(self, grid=coordinates, periodic=flags)
+        return dataclasses.replace(self, grid=coordinates, periodic=flags, seams=())
 
     def equations(self) -> PeriodicPde:
         self._require_single()
         if not all(self.periodic):
             raise ValueError(
-                "Only a model on a periodic grid can be run, since others need boundary "
-                "conditions. Pass `periodic=True` to `identify_pde`, or move the model "
-                "to a periodic grid with `model.on(grid)`."
+                "Only a model on a periodic grid can be run, since others need "
+                "boundary conditions. Pass `periodic=True` to `identify_pde`, or move "
+                "the model to a periodic grid with `model.on(grid)`."
             )
         xp, setting = namespace(self.grid), self.basis.setting
         lengths = [(x[-1] - x[0]) * len(x) / (len(x) - 1) for x in self.grid]
@@ -82,7 +85,7 @@ class PdeModel(Model, FieldFlow):
     def score(
         self, data: Any, t: Any = None, *, inputs: Any = None
     ) -> Float[ArrayLike, ""]:
-        """The share R² of the rates' variance that is explained, averaged over equations.
+        """The share R² of the rates that is explained, averaged over equations.
 
         The rates are those under the test functions. `data` lies on the model's grid.
         """
@@ -90,9 +93,7 @@ class PdeModel(Model, FieldFlow):
         setting = self.basis.setting
         trials = read_trials(data, t, inputs, self.grid, self.periodic, setting)
         boxes = usable_boxes(trials)
-        patches = [
-            make_patch(b, setting.is_complex, len(setting.fields)) for b in boxes
-        ]
+        patches = [make_patch(box, setting) for box in boxes]
         rows = weak_rows(patches, axes=tuple(b.axes for b in boxes), setting=setting)
         return explained(rows, self._candidates())
 
@@ -101,9 +102,8 @@ class PdeModel(Model, FieldFlow):
         xp, expansion = namespace(self.coefficients), self.basis.expansion
         flat = expansion.reshape(-1, expansion.shape[-1])
         wanted = (self.coefficients - self.basis.offset).ravel()
-        values = (
-            np.linalg.pinv((flat.conj().T @ flat).real, 1e-10) @ flat.conj().T @ wanted
-        ).real
+        adjoint: Any = flat.conj().T
+        values = np.linalg.pinv((adjoint @ flat).real, 1e-10) @ (adjoint @ wanted).real
         if not is_traced(values) and not xp.allclose(
             flat @ values, wanted, 1e-6, 1e-12 * xp.abs(wanted).max()
         ):
@@ -144,21 +144,29 @@ class PdeModel(Model, FieldFlow):
 
     def _caveats(self) -> Iterator[str]:
         if not self.adequate:
-            yield "A term may be missing: try more `degree` or `max_order`, `order=2` or `inputs`."
+            yield (
+                "Unless the noise is correlated between samples, a term is missing: "
+                "try a higher `degree`, `max_order` or `order`, or pass `inputs`."
+            )
+        for axis in self.seams:
+            yield (
+                f"The data jump where the ends of {axis} meet, so were not fitted "
+                "across them. A periodic axis must not repeat its first point."
+            )
         barred = np.isinf(self._fitted.menu.prices)[candidate_places(self.basis)]
         if barred.any():
+            terms = self._list((self.basis.expansion != 0) @ barred)
             yield (
-                f"The data also show {self._list((self.basis.expansion != 0) @ barred)}, "
-                "but no more than finite differences on this grid would cause."
+                f"The data also show {terms}, but no more than finite differences on "
+                "this grid would cause."
             )
 
     def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
         places, uses = candidate_places(self.basis), self.basis.expansion != 0
         chosen = np.asarray(self._fitted.chosen)
         own = uses @ chosen[places]
-        # Where prices were raised to the data's precision, so is the margin of a tie.
         problem, menu = self._fitted.problem, self._fitted.menu
-        scale = min(_USUAL_PRICE / menu.prices.min(), 1)
+        scale = min(_FINE_PRICE / menu.prices.min(), 1)
         coarse = dataclasses.replace(
             self._fitted,
             problem=problem._replace(gram=scale * problem.gram),

@@ -33,28 +33,46 @@ class Verdict(NamedTuple):
     Attributes:
         level: Its noise, as a multiple of the variance that was expected.
         markup: The same with any misfit counted in.
-        unexplained: Its sum of squares, as a share of the rates'.
         trust: The most of the twins that can be noise. On a coarse grid they hold some
             signal too, and then exceed the residual.
-        adequate: Whether the misfit is lost in the noise, or negligible.
+        coloured: Whether it could be noise that is correlated between samples.
+        flat: Whether it is negligible, or no larger where the signal is strong.
+        adequate: Whether, besides, it is no larger than the noise that the data show.
     """
 
     level: Float[Array, ""]
     markup: Float[Array, ""]
-    unexplained: Float[Array, ""]
     trust: Float[Array, ""]
+    coloured: Bool[Array, ""]
+    flat: Bool[Array, ""]
     adequate: Bool[Array, ""]
 
 
 class _Block(NamedTuple):
-    """A block of one box's rows, and how the noise of the samples reaches them."""
+    """A block of one box's rows, and how the noise of the samples reaches them.
+
+    Attributes:
+        columns: The candidates, then the residual.
+        table: The weights of those columns.
+        gains: The noise that each of the `probes` is fed.
+    """
 
     columns: Float[Array, "2 column row"]
-    residuals: Float[Array, "2 row"]
+    table: Float[Array, "probe monomial column"]
+    rates: Float[Array, " row"]
     variances: Float[Array, " row"]
     shares: Float[Array, " row"]
     probes: list[Probe]
-    gains: Float[Array, "probe measured point"]
+    gains: Float[Array, "used measured point"]
+
+    @property
+    def weights(self) -> Float[Array, " row"]:
+        return ratio(self.shares, self.variances)
+
+    @property
+    def squares(self) -> Float[Array, "2 row"]:
+        """The squared residuals and their twins, over their variances."""
+        return ratio(frozen(self.columns[:, -1]) ** 2, self.variances[None])
 
 
 def regress(
@@ -66,66 +84,60 @@ def regress(
     level: Float[Array, ""],
     eager: Bool[Array, ""],
 ) -> tuple[Float[Array, "moment column"], Verdict]:
-    """The whitened moments of the candidates and of the residual at `values`."""
-    xp = namespace(boxes, values)
-    mix, noisy = xp.append(-values, 1), xp.append(-assumed, 1)
+    """The whitened moments of the candidates and of the residual at `values`.
+
+    Args:
+        assumed: The coefficients through which noise is followed.
+        level: The noise, as the last round found it.
+        eager: Whether terms are still being sought, so that a misfit is to be expected.
+    """
+    xp, tables = namespace(boxes, values), design.weights[equation]
     blocks = [
         [
-            _block(box, columns, mix, table @ noisy, level, design)
-            for table, columns in zip(
-                design.weights[equation], box.columns[equation], strict=True
-            )
+            _block(box, columns, table, values, assumed, level, design)
+            for table, columns in zip(tables, box.columns[equation], strict=True)
         ]
         for box in boxes
     ]
     verdict = frozen(_judge(boxes, blocks))
     # Beside a large misfit, it does not matter how the rows share their noise.
     exact = verdict.markup < 4 * verdict.level
-    # A residual that is slight, and spread over the rows, is noise that the twins miss.
-    coloured = (verdict.level > 1.3) & (verdict.markup < 100 * verdict.level)
-    coloured &= (verdict.unexplained < 0.3) & (verdict.adequate | ~eager)
+    coloured = verdict.coloured & (verdict.flat | ~eager)
     moments = covariance = 0
     for box, own in zip(boxes, blocks, strict=True):
-        tests = []
-        for table, block in zip(design.weights[equation], own, strict=True):
-            columns, residuals, variances, shares, *_ = block
-            weights = ratio(shares, variances)
-            weighted = frozen(columns[:, :-1]) * weights[None, None]
-            sides = weighted @ columns[:, :-1].mT, weighted @ residuals[..., None]
-            plain, twin = xp.concatenate(sides, axis=2)
+        for block in own:
+            tests = frozen(block.columns[:, :-1]) * block.weights[None, None]
+            plain, twin = tests @ block.columns.mT
             moments += plain - verdict.trust * twin
             if is_traced(coloured) or coloured:
-                bias = coloured * _coloured_bias(
-                    box, frozen(block), table, design, verdict.level
-                )
-                moments -= xp.concatenate(
-                    [bias[:-1, :-1], bias[:-1] @ mix[:, None]], axis=1
-                )
-            weighted = frozen(columns[:, :-1]) * xp.sqrt(weights * shares)[None, None]
-            plain, twin = weighted @ weighted.mT
+                moments -= coloured * _coloured_bias(box, block, design, verdict.level)
+            plain, twin = (tests * block.variances[None, None]) @ tests.mT
             # The twins stand for noise times noise, in the rows and in themselves.
             covariance += xp.where(exact, 0.05, 1) * plain + 3 * twin
-            tests.append(frozen(columns[0, :-1]) * weights[None])
         if is_traced(exact) or exact:
-            covariance += exact * _shared_noise(box, own, tests)
+            covariance += exact * _shared_noise(box, own)
     return _whitener(covariance * verdict.markup) @ moments, verdict
 
 
 def _block(
     box: Rows,
     columns: Float[Array, "2 column row"],
-    mix: Float[Array, " column"],
-    weights: Float[Array, "probe monomial"],
+    table: Float[np.ndarray, "probe monomial column"],
+    values: Float[Array, " candidate"],
+    assumed: Float[Array, " candidate"],
     level: Float[Array, ""],
     design: Design,
 ) -> _Block:
+    xp = namespace(columns, values)
+    mix, weights = xp.append(-values, 1), table @ xp.append(-assumed, 1)
     used = np.arange(len(weights))
     used = used if is_traced(weights) else used[weights.any(axis=1)]
     probes = [design.probes[index] for index in used]
     gains = weights[used] @ box.slopes.reshape(len(box.slopes), -1)
     return _Block(
-        columns,
-        (mix[None, None] @ columns)[:, 0],
+        xp.concatenate([columns[:, :-1], mix[None, None] @ columns], axis=1),
+        xp.concatenate([table[..., :-1], table @ mix[:, None]], axis=2),
+        columns[0, -1],
         (gains @ gains.T).ravel() / box.samples @ _overlaps(box, probes),
         box.shares(level),
         probes,
@@ -133,7 +145,7 @@ def _block(
     )
 
 
-def _overlaps(box: Rows, probes: list[Probe]) -> Float[Array, "pair row"]:
+def _overlaps(box: Rows, probes: Sequence[Probe]) -> Float[Array, "pair row"]:
     """The covariance of each pair of probes, if they were fed the same white noise."""
     factors = (
         overlap[np.ix_(rules, rules)].reshape(len(probes) ** 2, -1)
@@ -143,42 +155,27 @@ def _overlaps(box: Rows, probes: list[Probe]) -> Float[Array, "pair row"]:
 
 
 def _coloured_bias(
-    box: Rows,
-    block: _Block,
-    table: Float[Array, "probe monomial column"],
-    design: Design,
-    level: Array,
-) -> Float[Array, "column column"]:
-    """What noise that is correlated between samples adds to the columns' products.
+    box: Rows, block: _Block, design: Design, level: Array
+) -> Float[Array, "moment column"]:
+    """What noise that is correlated between samples adds to the moments.
 
     The twins miss such noise, but the residual shows how much of it each row has.
     """
-    xp = namespace(box, block)
-    plain, twin = ratio(block.residuals**2, block.variances[None])
-    weights = ratio(block.shares, block.variances) * (
-        xp.minimum(plain, 30 * level) - twin
-    )
-    used = np.flatnonzero(table.any(axis=(1, 2)))
-    probes = [design.probes[index] for index in used]
-    overlaps = (_overlaps(box, probes) @ weights).reshape(len(used), -1)
+    xp, (plain, twin), table = namespace(box, block), block.squares, block.table
+    weights = block.weights * (xp.minimum(plain, 30 * level) - twin)
+    overlaps = (_overlaps(box, design.probes) @ weights).reshape(len(table), -1)
     slopes = box.slopes.reshape(len(box.slopes), -1)
-    mixed = (slopes @ slopes.T / box.samples)[None] @ table[used]
-    return xp.tensordot(table[used], xp.tensordot(overlaps, mixed, 1), 2 * [(0, 1)])
+    mixed = xp.tensordot(overlaps, (slopes @ slopes.T / box.samples)[None] @ table, 1)
+    return xp.tensordot(table[..., :-1], mixed, 2 * [(0, 1)])
 
 
-def _shared_noise(
-    box: Rows, blocks: Sequence[_Block], tests: Sequence[Float[Array, "moment row"]]
-) -> Float[Array, "moment moment"]:
+def _shared_noise(box: Rows, blocks: Sequence[_Block]) -> Float[Array, "moment moment"]:
     """The covariance of the moments, from their response to each sample's noise."""
-    paths = [
-        (spread, gain)
-        for block, test in zip(blocks, tests, strict=True)
-        for spread, gain in zip(
-            contract(_among_all(test, box), box.matrices, block.probes),
-            block.gains,
-            strict=True,
-        )
-    ]
+    paths = []
+    for block in blocks:
+        tests = _among_all(frozen(block.columns[0, :-1]) * block.weights[None], box)
+        spreads = contract(tests, box.matrices, block.probes)
+        paths += zip(spreads, block.gains, strict=True)
     covariance: Array = 0
     for channel in range(box.slopes.shape[1]):
         response: Array = 0
@@ -206,8 +203,8 @@ def _judge(boxes: Sequence[Rows], blocks: Sequence[Sequence[_Block]]) -> Verdict
     xp = namespace(boxes, blocks)
     parts = [
         (
-            ratio(block.residuals**2, block.variances[None]),
-            ratio(block.columns[0, -1] ** 2, block.variances),
+            block.squares,
+            ratio(block.rates**2, block.variances),
             block.shares,
             box.power * (block.variances > 0),
         )
@@ -218,16 +215,23 @@ def _judge(boxes: Sequence[Rows], blocks: Sequence[Sequence[_Block]]) -> Verdict
         xp.concatenate(part, axis=-1) for part in zip(*parts, strict=True)
     )
     level = xp.maximum(masked_median(squares, power > 0) / _MEDIAN_SQUARE, 1)
-    expected = xp.maximum(level, ratio(shares @ twins, shares.sum()))
+    seen = xp.maximum(ratio(shares @ twins, shares.sum()), 1)
+    expected = xp.maximum(level, seen)
     excess = shares @ (squares - expected)
     strong = (power >= xp.sort(power)[-min(_LOOKS, len(power))]) & (power > 0)
     strongest = ratio(squares @ strong, strong.sum())
-    is_noise = (strongest < 2.5 * expected) & (excess < expected * (shares.sum() + 30))
+    flat = (strongest < 2.5 * expected) & (excess < expected * (shares.sum() + 30))
+    misfit = xp.where(flat, strongest / 1.3, xp.maximum(excess / _LOOKS, strongest))
     unexplained = ratio(shares @ squares, shares @ targets)
-    misfit = xp.where(is_noise, strongest / 1.3, xp.maximum(excess / _LOOKS, strongest))
-    adequate = is_noise | (unexplained < (3 * PRECISION) ** 2)
-    trust = xp.minimum(ratio(1.3 * (shares @ squares), shares @ twins), 1)
-    return Verdict(level, xp.maximum(level, misfit), unexplained, trust, adequate)
+    negligible = unexplained < (3 * PRECISION) ** 2
+    return Verdict(
+        level,
+        xp.maximum(level, misfit),
+        trust=xp.minimum(ratio(1.3 * (shares @ squares), shares @ twins), 1),
+        coloured=(level > 1.3) & (misfit < 100 * level) & (unexplained < 0.3),
+        flat=flat | negligible,
+        adequate=(flat & (level < 3 * seen)) | negligible,
+    )
 
 
 def _whitener(covariance: Float[Array, "n n"]) -> Float[Array, "n n"]:

@@ -12,10 +12,23 @@ from ._candidates import AXES, Setting
 
 
 class Box(NamedTuple):
-    """Fields and then inputs, `(time, *space)`. A steady input has one time."""
+    """Fields and then inputs, `(time, *space)`.
+
+    An input has length 1 along any axis on which it does not vary.
+    """
 
     variables: tuple[Array, ...]
     axes: tuple[Axis, ...]
+
+    def part(self, *slices: slice) -> "Box":
+        """The box within `slices`, one for each of the first axes."""
+        whole = slice(None)
+        slices += (whole,) * (len(self.axes) - len(slices))
+        variables = (
+            v[*(s if n > 1 else whole for s, n in zip(slices, v.shape, strict=True))]
+            for v in self.variables
+        )
+        return Box(tuple(variables), tuple(map(Axis.__getitem__, self.axes, slices)))
 
 
 class Trials(NamedTuple):
@@ -37,16 +50,16 @@ def read_grid(grid: Any, periodic: Any) -> tuple[tuple[Array, ...], tuple[bool, 
     flags = np.ravel(periodic)
     if flags.dtype != bool or len(flags) not in (1, len(grid)):
         raise ValueError(
-            f"`periodic` must be True, False or one of them for each of the {len(grid)} "
-            f"axes of `grid`, not {periodic!r}."
+            "`periodic` must be True or False, or hold one of them for each of the "
+            f"{len(grid)} axes of `grid`, not {periodic!r}."
         )
-    coordinates = tuple(map(_read_coordinates, grid, AXES))
-    return coordinates, tuple(np.broadcast_to(flags, len(grid)).tolist())
+    flags = tuple(np.broadcast_to(flags, len(grid)).tolist())
+    return tuple(map(_read_coordinates, grid, AXES, flags)), flags
 
 
-def _read_coordinates(values: Any, name: str) -> np.ndarray:
+def _read_coordinates(values: Any, name: str, periodic: bool) -> np.ndarray:
     points = np.squeeze(as_inexact(values, "grid"))
-    if points.ndim != 1 or points.dtype.kind == "c":
+    if points.ndim != 1 or not points.size or points.dtype.kind == "c":
         raise ValueError(
             f"`grid` must hold one real coordinate array an axis, as in `grid=(x, y)`, "
             f"and not a step or a mesh; its {name} has shape {np.shape(values)}."
@@ -54,6 +67,11 @@ def _read_coordinates(values: Any, name: str) -> np.ndarray:
     steps = np.diff(points) * np.sign(points[-1] - points[0])
     if not (np.isfinite(points).all() and (steps > 0).all()):
         raise ValueError(f"The {name} of `grid` must be finite and strictly monotonic.")
+    if periodic and not Axis(tuple(np.sort(points))).even:
+        raise ValueError(
+            f"The {name} of `grid` is uneven, so its period is unknown. Pass "
+            "`periodic=False`, which suits any field."
+        )
     return points
 
 
@@ -70,11 +88,7 @@ def read_trials(
     The variables are put in the order of `like`, or else of the first trial.
     """
     members = _split(u, len(grid))
-    several = lambda value: (
-        isinstance(value, list | tuple) and len(value) == len(members)
-    )  # noqa: E731
-    times = list(t) if several(t) else [t] * len(members)
-    forcings = list(inputs) if several(inputs) else [inputs] * len(members)
+    times, forcings = (_for_each(given, len(members)) for given in (t, inputs))
     backwards = tuple(1 + i for i, points in enumerate(grid) if points[0] > points[-1])
     space = [
         Axis(tuple(np.sort(x).tolist()), p) for x, p in zip(grid, periodic, strict=True)
@@ -86,17 +100,18 @@ def read_trials(
             fields = dict(zip(like.fields, fields.values(), strict=True))
         time = own_times if time is None else time
         shape = _common_shape(fields, time, grid)
+        _require_samples(shape)
         given = _read_inputs(forcing, shape)
         names = names or (tuple(fields), tuple(given))
         if (set(fields), set(given)) != (set(names[0]), set(names[1])):
             raise ValueError(
-                f"Every record must hold the fields {names[0]} and the inputs {names[1]}, "
-                f"but one has {tuple(fields)} and {tuple(given)}."
+                f"Every record must hold the fields {names[0]} and the inputs "
+                f"{names[1]}, but one has {tuple(fields)} and {tuple(given)}."
             )
         _require_names([*fields, *given], len(grid))
         variables = [(fields | given)[name] for name in names[0] + names[1]]
         axes = (_read_times(time, shape[0]), *space)
-        _require_resolution(axes)
+        _require_smooth(axes)
         boxes.append(
             Box(tuple(namespace(v).flip(v, backwards) for v in variables), axes)
         )
@@ -111,6 +126,11 @@ def _split(u: Any, dimensions: int) -> list[Any]:
         return [u]
     whole = isinstance(u[0], Mapping | Trajectory) or np.ndim(u[0]) > dimensions
     return list(u) if whole else [u]
+
+
+def _for_each(given: Any, trials: int) -> list[Any]:
+    several = isinstance(given, list | tuple) and len(given) == trials
+    return list(given) if several else [given] * trials
 
 
 def _read_fields(member: Any, dimensions: int) -> tuple[dict[str, Array], Any]:
@@ -132,7 +152,7 @@ def _read_array(values: Any, argument: str) -> Array:
     if not is_traced(array) and np.isinf(array).any():
         where = tuple(np.argwhere(np.isinf(array))[0].tolist())
         raise ValueError(
-            f"`{argument}` is infinite at {where}. Replace it by NaN to mark it as missing."
+            f"`{argument}` is infinite at {where}. Put NaN there to mark it as missing."
         )
     return array
 
@@ -156,7 +176,7 @@ def _common_shape(
     elif len(shape) == len(space) + 1:
         advice = "Give one coordinate for each sample along each axis."
     else:
-        advice = "Give `grid` one array for each axis of space, and several fields as a dict."
+        advice = "Give `grid` an array for each axis, and several fields as a dict."
     layout = ", ".join(["time", *AXES[: len(space)]])
     wanted = ", ".join(map(str, [count or "any", *space]))
     raise ValueError(
@@ -172,14 +192,18 @@ def _read_inputs(inputs: Any, shape: tuple[int, ...]) -> dict[str, Array]:
         raise TypeError(
             '`inputs` must be a dict of known fields, as in `{"f": force}`.'
         )
-    arrays = {str(name): _read_array(v, "inputs") for name, v in inputs.items()}
-    for name, array in arrays.items():
-        if array.shape not in (shape, shape[1:]):
+    arrays = {}
+    for name, values in inputs.items():
+        given = _read_array(values, "inputs")
+        array = arrays[str(name)] = given[None] if given.shape == shape[1:] else given
+        sizes = zip(array.shape, shape, strict=False)
+        if array.ndim != len(shape) or any(own not in (1, n) for own, n in sizes):
             raise ValueError(
-                f"The input {name!r} has shape {array.shape}, but must match the fields' "
-                f"{shape}, or be {shape[1:]} if it is steady."
+                f"The input {name!r} has shape {given.shape}. It must be the fields' "
+                f"{shape}, with 1 for any axis along which it is constant, or "
+                f"{shape[1:]} if it is steady."
             )
-    return {name: array.reshape(-1, *shape[1:]) for name, array in arrays.items()}
+    return arrays
 
 
 def _require_names(names: Sequence[str], dimensions: int) -> None:
@@ -187,8 +211,8 @@ def _require_names(names: Sequence[str], dimensions: int) -> None:
     for name in names:
         if name in taken:
             raise ValueError(
-                f"The name {name!r} is used twice among the fields of `u`, the `inputs` "
-                "and the axes. Rename one."
+                f"The name {name!r} is used twice among the fields of `u`, the "
+                "`inputs` and the axes. Rename one."
             )
         taken.append(name)
 
@@ -196,30 +220,21 @@ def _require_names(names: Sequence[str], dimensions: int) -> None:
 def _read_times(t: Any, count: int) -> Axis:
     if is_traced(t):
         raise TypeError("`t` sets the test functions, so it must not be traced.")
-    if count < FEWEST_SAMPLES:
-        return Axis(tuple(range(count)))
-    return Axis(tuple(np.ravel(read_records(np.zeros(count), t).ts).tolist()))  # pyright: ignore[reportArgumentType, reportCallIssue]
+    times: Any = read_records(np.zeros(count), t).ts
+    return Axis(tuple(times.tolist()))
 
 
-def _require_resolution(axes: Sequence[Axis]) -> None:
-    for name, axis in zip("t" + AXES, axes, strict=False):
-        if len(axis) < FEWEST_SAMPLES:
+def _require_samples(shape: tuple[int, ...]) -> None:
+    for name, size in zip("t" + AXES, shape, strict=False):
+        if size < FEWEST_SAMPLES:
             raise ValueError(
-                f"`u` has {len(axis)} samples along {name}, and needs {FEWEST_SAMPLES}."
+                f"`u` has {size} samples along {name}, and needs {FEWEST_SAMPLES}."
             )
-        if axis.periodic and not axis.even:
-            raise ValueError(
-                f"The {name} of `grid` is uneven, so its period is unknown. Pass "
-                "`periodic=False`, which suits any field."
-            )
-        if axis.resolution < FEWEST_SAMPLES:
-            raise ValueError(
-                f"The steps in {name} are too uneven: one of {axis.steps.max():g} is over "
-                f"1/{FEWEST_SAMPLES - 1} of the whole. Cut the record there, and pass "
-                "parts that differ in time as a list."
-            )
+
+
+def _require_smooth(axes: Sequence[Axis]) -> None:
     if not any(axis.smooth for axis in axes):
         raise ValueError(
-            "`t` and `grid` are uneven along every axis. At least one must have even or "
+            "`t` and `grid` are uneven along every axis. One at least needs even or "
             "smoothly changing steps, for noise to be told from signal."
         )

@@ -71,7 +71,7 @@ class Rows(NamedTuple):
 
 
 def make_rows(patch: Patch, axes: Sequence[Axis], design: Design) -> Rows:
-    """The rows of one box: as many as its size repays, where its fields are strongest."""
+    """As many rows as the size of a box repays, where its fields are strongest."""
     xp, samples = namespace(patch), patch.channels[0].size
     wanted = int(np.clip(samples // 128, _FEWEST_ROWS[len(axes)], _MOST_ROWS))
     counts, bounds = choose_counts(patch.surveys, axes, wanted)
@@ -145,13 +145,13 @@ def integrate(
 def _signal_power(
     patch: Patch, matrices: Sequence[Array], counts: Int[Array, " axis"]
 ) -> Float[Array, " function"]:
-    """The mean power of each test function's neighbours, up to `counts` along each axis.
+    """The mean power of each test function's neighbours, and 0 past the `counts`.
 
     Its own power is left out, for that would tie its weight to its noise.
     """
     plain, first = [matrix[:1, :1] for matrix in matrices], [(0,) * len(matrices)]
     constant = outer([matrix.sum(axis=-1).ravel() for matrix in plain])
-    power = sum(
+    power: Array = sum(
         ratio(
             next(integrate(field, plain, first))[0] - seen.mean * constant, seen.doubt
         )

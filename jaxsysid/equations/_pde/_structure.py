@@ -1,7 +1,6 @@
 """What kind of fields these are: truly complex, truly periodic, free of divergence."""
 
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Bool
@@ -9,8 +8,11 @@ from jaxtyping import Bool
 from ...core import is_traced, namespace
 from .._control import Array, frozen, staged
 from ._axes import Axis, integrators
-from ._rows import integrate
-from ._survey import PRECISION, Survey, choose_counts, sample_lines, survey
+from ._candidates import Setting
+from ._design import channels_of
+from ._reading import Box
+from ._rows import Patch, integrate
+from ._survey import PRECISION, choose_counts, sample_lines, survey
 
 # The largest divergence, as a share of its terms, that is put down to errors.
 _LEAK = 0.07
@@ -30,42 +32,66 @@ def is_complex(variable: Array, axes: tuple[Axis, ...]) -> bool:
     return bool(max(peak, 100 * seen.mean**2) > 2.5 * seen.noise**2)
 
 
-@staged("axis")
-def jumps_at_seam(field: Array, seen: Survey, *, axis: int) -> Bool[Array, ""]:
-    """Whether the field is much rougher where an axis's ends meet than anywhere else."""
-    xp, lines = namespace(field), sample_lines(frozen(field), axis, 33)
-    wrapped = xp.concatenate([lines, lines[:, :4]], axis=1)
-    sizes = xp.sort(xp.abs(xp.diff(wrapped, 4)), axis=0)[len(lines) // 2]
-    return sizes[-4:].max() > xp.maximum(4 * sizes[:-4].max(), 0.01 * seen.spread)
+def cut_at_seams(box: Box, fields: int) -> Box:
+    """The box, no longer periodic along the axes at whose ends a field jumps."""
+    if is_traced(box.variables):
+        return box
+    axes = tuple(
+        Axis(axis.points)
+        if axis.periodic and any(_jumps(field, i) for field in box.variables[:fields])
+        else axis
+        for i, axis in enumerate(box.axes)
+    )
+    return box._replace(axes=axes)
 
 
-def possible_velocities(count: int, dimensions: int) -> list[tuple[int, ...]]:
-    """The ways to give each axis one of `count` variables."""
-    return list(itertools.permutations(range(count), dimensions)) * (dimensions > 1)
+def _jumps(field: Array, axis: int) -> bool:
+    """Whether the field is much rougher where the axis's ends meet than elsewhere."""
+    lines = sample_lines(field, axis, 33)
+    sizes = np.abs(np.diff(lines, 4, append=lines[:, :4]))
+    usual = np.sort(sizes, axis=0)[len(lines) // 2]
+    return usual[-4:].max() > max(2.5 * usual[:-4].max(), 0.01 * lines.std())
 
 
-@staged("axes")
+def possible_velocities(setting: Setting) -> list[tuple[int, ...]]:
+    """The ways to give each axis a real field, or each axis a real input."""
+    real, size = (
+        [i for i, flag in enumerate(setting.is_complex) if not flag],
+        len(setting.fields),
+    )
+    groups = [i for i in real if i < size], [i for i in real if i >= size]
+    return [
+        velocity
+        for group in groups
+        for velocity in itertools.permutations(group, setting.dimensions)
+        if len(velocity) > 1
+    ]
+
+
+@staged("axes", "setting")
 def free_of_divergence(
-    variables: Sequence[Array], surveys: Sequence[Survey], *, axes: tuple[Axis, ...]
+    patch: Patch, *, axes: tuple[Axis, ...], setting: Setting
 ) -> Bool[Array, " velocity"]:
-    """For each of `possible_velocities`, whether its divergence is clearly near zero."""
-    xp, variables = namespace(variables), frozen(variables)
-    bounds = choose_counts(surveys, axes, 2**10)[1]
+    """For each of `possible_velocities`, whether it clearly has no divergence."""
+    xp, patch = namespace(patch), frozen(patch)
+    bounds = choose_counts(patch.surveys, axes, 2**10)[1]
     matrices = [
-        integrators(a, n, ((0, 0), (1, 0))) for a, n in zip(axes, bounds, strict=True)
+        integrators(*pair, ((0, 0), (1, 0))) for pair in zip(axes, bounds, strict=True)
     ]
-    probes = [
-        (0,) * len(axes),
-        *map(tuple, np.eye(len(axes), dtype=int)[:0:-1].tolist()),
+    # The field itself, then its slopes from the last axis to the first.
+    slopes = [(0, *setting.along(axis)) for axis in range(setting.dimensions)]
+    probes = sorted([(0,) * len(axes), *slopes])
+    rows = [
+        xp.stack(list(integrate(patch.channels[first], matrices, probes)))
+        for first, *_ in channels_of(setting)
     ]
-    rows = [xp.stack(list(integrate(v, matrices, probes))) for v in variables]
     flags = []
-    for velocity in possible_velocities(len(variables), len(axes) - 1):
+    for velocity in possible_velocities(setting):
         # Noise of any colour matters least at the scales that hold the most energy.
         energy: Array = sum(rows[variable][0, 0] ** 2 for variable in velocity)
-        slopes = xp.stack([rows[v][-1 - i] for i, v in enumerate(velocity)])
-        slopes = slopes[:, :, xp.argsort(-energy)[:_STRONGEST]]
-        squares, whole = slopes.sum(axis=0) ** 2, (slopes**2).sum(axis=(0, 2))
+        terms = xp.stack([rows[v][-1 - axis] for axis, v in enumerate(velocity)])
+        terms = terms[:, :, xp.argsort(-energy)[:_STRONGEST]]
+        squares, whole = terms.sum(axis=0) ** 2, (terms**2).sum(axis=(0, 2))
         left, size = (squares[0] - squares[1]).sum(), whole[0] - whole[1]
         chance = 5 * xp.linalg.norm(squares[1])
         flags.append((left < _LEAK**2 * size + chance) & (size > 4 * chance))
