@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import jaxsysid as jsi
 from jaxsysid.koopman._relaxation._finding import Reason
@@ -26,10 +27,7 @@ def test_clean_records_get_the_right_verdict(name):
     if case.verdict == "algebraic":
         assert found.power == pytest.approx(case.value, rel=0.1)
     else:
-        # A cycle's periodic factor blurs the rate of a fast approach.
-        assert found.gap == pytest.approx(
-            case.value, rel=0.15 if "Pol" in name else 0.01
-        )
+        assert found.gap == pytest.approx(case.value, rel=0.01)
 
 
 @pytest.mark.parametrize(("noise", "share"), [(0.001, 0.9), (0.01, 0.6)])
@@ -53,6 +51,47 @@ def test_a_power_law_that_is_being_cut_off_is_not_algebraic():
     found = jsi.relaxation((51 * np.exp(0.04 * ts) - 50) ** -0.5, ts)
     assert found.verdict != "algebraic"
     assert 0.0199 < found.gap < 0.04
+
+
+@pytest.mark.parametrize(
+    ("size", "pace", "power", "rate", "noise"),
+    [
+        (0.163, 182, 1.91, 9.62, 0),
+        (0.0326, 58.4, 1.3, 8.92, 0.001),
+        (0.117, 112, 0.655, 6.07, 0.001),
+        (0.236, 225, 1.06, 8.19, 0.01),
+    ],
+)
+def test_an_exponential_does_not_hide_a_power_under_it(size, pace, power, rate, noise):
+    ts = np.linspace(0, 1, 1500)
+    xs = size * (1 + pace * ts) ** -power + np.exp(-rate * ts)
+    xs += noise * xs.std() * np.random.default_rng(0).normal(size=len(ts))
+    assert jsi.relaxation(xs, ts).verdict != "exponential"
+
+
+def test_a_few_periods_show_an_envelope_that_falls_as_a_power():
+    ts = np.linspace(0, 1, 890)
+    found = jsi.relaxation((1 + 86 * ts) ** -0.5 * np.cos(50 * ts + 1), ts)
+    assert found.verdict == "algebraic"
+    assert found.power == pytest.approx(0.5, rel=0.1)
+
+
+def test_correlated_noise_is_not_a_limit_cycle():
+    ts = np.linspace(0, 1, 2090)
+    for seed in range(4):
+        noise = lfilter(
+            [0.44], [1, -0.9], np.random.default_rng(seed).normal(size=2090)
+        )
+        found = jsi.relaxation(np.exp(-10 * ts) * np.cos(187 * ts) + 0.008 * noise, ts)
+        assert found.gap == pytest.approx(10, rel=0.15)
+
+
+def test_a_cycle_that_is_reached_within_two_periods():
+    xs, ts = SUITE["van_der_pol"](1.29, 53)()
+    found = jsi.relaxation(xs, ts)
+    assert found.verdict == "exponential"
+    # The Floquet exponent, which is the mean divergence over the cycle.
+    assert found.gap == pytest.approx(1.412, rel=0.03)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from numpy import ndarray
 
 from ._series import TINY, Series, interpolate
@@ -75,11 +75,12 @@ def trend(series: Series, period: float, oscillates: bool) -> Curve:
     )
 
 
-def energy(series: Series, period: float) -> Curve:
+def energy(series: Series, period: float, sliding: bool = False) -> Curve:
     """The oscillation's squared amplitude, by the Teager-Kaiser operator.
 
     With a, b, c the changes over successive quarter periods, b² − ac is exactly
     proportional to e^(−2λt) for a damped sine, whatever its offset and frequency.
+    Its harmonics cancel in bins of whole periods or, if `sliding`, in running means.
     """
     times = series.ts[None] + period / 4 * np.arange(4)[:, None]
     values, gains, sound = (
@@ -91,6 +92,10 @@ def energy(series: Series, period: float) -> Curve:
     # A cycle's harmonics cancel only over whole periods, which a brief decay lacks.
     lasts = squared @ series.ts > period * squared.sum()
     edges = _edges(series)
+    if sliding:
+        for span in period, period / 2:  # the second takes out what fading lets through
+            squared, sound = _running_mean(series.ts, squared, sound, span)
+        lasts = False
     whole = _snap(np.minimum(edges, 1 - 1.25 * period), period)
     bins = _Bins(series.ts, sound, np.where(lasts, whole, edges))
     sensitivity = bins.mean(a**2 + (2 * b + a) ** 2 + (2 * b + c) ** 2 + c**2)
@@ -99,26 +104,49 @@ def energy(series: Series, period: float) -> Curve:
     return bins.curve(squared, 3 * sensitivity * noise + leak**2, period)
 
 
-def recurrence(series: Series, period: float) -> Curve:
-    """The distance from the series a period later, over the next half period.
+def recurrence(series: Series, period: float) -> list[Curve]:
+    """The distance from the series a period later, averaged in two ways.
 
-    On the way to a cycle it is an exponential times a periodic factor. That factor
-    counts as noise, so this curve serves where the approach spans several decades.
+    On the way to a cycle it is an exponential times a periodic factor. A geometric mean
+    over a period removes the factor, but needs the distance to stay above the noise for
+    that long. The root mean square over half a period counts the factor as noise.
     """
-    ts, squares = series.ts, 0
+    ts, squares, sound = series.ts, np.zeros(len(series.ts)), series.known
     for ys in (series.ys, series.others):
         later, _, sound = interpolate(series._replace(ys=ys), ts + period, period)
         squares += (later - ys) ** 2 * sound
-    ends = np.minimum(np.searchsorted(ts, ts + period / 2), len(ts) - 1)
-    total, count = (np.cumsum(part[::-1])[::-1] for part in (squares, sound))
-    late = np.searchsorted(ts, 0.75 * (1 - period))
-    floor = total[late] / np.maximum(count[late], 1) + 1e-100
-    mean = (total - total[ends]) / np.maximum(count - count[ends], 1)
-    bins = _Bins(ts, sound & (ts < 1 - 1.5 * period), _edges(series))
-    distance = np.sqrt(np.maximum(mean - floor, 0))
-    square = bins.mean(distance) ** 2
-    variance = 0.04**2 * square + 0.2 * floor**2 / (floor + square)
-    return bins.curve(distance, variance, 1.0)
+    late = sound & (ts >= 0.75 * (1 - period))
+    floor = squares @ late / np.maximum(late.sum(), 1) + 1e-100
+
+    def curve(distance: ndarray, used: ndarray, share: float, doubt: ndarray) -> Curve:
+        bins = _Bins(ts, used, _edges(series))
+        square = bins.mean(distance) ** 2
+        variance = share**2 * square + 0.2 * floor**2 / (floor + square)
+        return bins.curve(distance, variance + bins.mean(doubt) ** 2, 1.0)
+
+    mean, used = _running_mean(ts, squares, sound, period / 2)
+    curves = [curve(np.sqrt(np.maximum(mean - floor, 0)), used, 0.04, 0 * ts)]
+    brief, sound = _running_mean(ts, squares, sound, period / 8)
+    logarithm = np.log(np.maximum(brief - floor, floor)) / 2
+    for span in period, period / 2:  # half a period does for a symmetric cycle
+        mean, used = _running_mean(ts, logarithm, sound, span)
+        lost = _running_mean(ts, (brief < 4 * floor) * 1.0, sound, span)[0]
+        distance = np.exp(mean) - np.sqrt(floor)
+        curves.append(curve(distance, used, 0.01, 2 * lost * np.exp(mean)))
+    return curves[1:] + curves[:1]
+
+
+def _running_mean(
+    ts: ndarray, values: ndarray, used: ndarray, span: float
+) -> tuple[Float[ndarray, " sample"], Bool[ndarray, " sample"]]:
+    """The mean over the `span` after each time, and where the record covers that."""
+    if not used.any():
+        return values, used
+    times, values = ts[used], values[used]
+    # Summed from the end, where a decay is least, so that rounding stays beneath it.
+    areas = np.cumsum((np.diff(times) * (values[1:] + values[:-1]) / 2)[::-1])[::-1]
+    start, end = (np.interp(at, times, np.append(areas, 0)) for at in (ts, ts + span))
+    return (start - end) / span, used & (ts + span <= times[-1])
 
 
 def _edges(series: Series) -> Float[ndarray, " bin"]:

@@ -75,7 +75,7 @@ def pool(findings: list[Finding]) -> Finding:
     bound = min(found.bound for found in findings)
     exponential = [found for found in findings if found.reason == Reason.EXPONENTIAL]
     algebraic = [found for found in findings if found.reason == Reason.ALGEBRAIC]
-    gap = min((found.bound for found in exponential), default=np.inf)
+    gap = min((f.gap + 4 * f.gap_error for f in exponential), default=np.inf)
     if algebraic:
         found = min(algebraic, key=lambda found: found.power + 3 * found.power_error)
         conflict = gap < found.bound

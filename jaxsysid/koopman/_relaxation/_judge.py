@@ -7,6 +7,7 @@ from numpy import ndarray
 from ._curves import Curve
 from ._finding import Evidence, Finding, Reason, first_reason
 from ._laws import (
+    BURIED,
     COMPRESSED,
     HEADS,
     LOGARITHM,
@@ -19,6 +20,7 @@ from ._laws import (
     SERIES,
     SIZES,
     SPIRAL,
+    STEEP,
     STRETCHED,
     TAILS,
     THREE,
@@ -28,8 +30,7 @@ from ._laws import (
 
 # One law beats another by this much χ², which is five standard deviations.
 _DECISIVE = 25.0
-# An exponential must be told from every power law up to about t^(−1/_MOST_BEND).
-_MOST_BEND = 0.22
+_MOST_BEND = 1 / STEEP
 
 
 class _Contest:
@@ -146,8 +147,20 @@ def _has_gap(contest: _Contest) -> Bool[ndarray, " stretch"]:
         & (rate > 7 * error)
         & watched
         & ~other
+        & ~_may_bury_a_power(contest)
         & (contest.lead(POWER, law) < 4)
         & contest.is_tail
+    )
+
+
+def _may_bury_a_power(contest: _Contest) -> bool:
+    """Whether the fast start could be a power, whose tail outlasts the exponential."""
+    return any(
+        contest.lead(law, ONE)[0] > _DECISIVE
+        and contest.lead(contest.exponential, law)[0] < 4
+        and contest.inflation[law, 0] < 3
+        and 0 < contest.fits.slowest[law, 0] < 0.9 * STEEP
+        for law in (MIXED, BURIED)
     )
 
 
@@ -219,6 +232,9 @@ def _estimate(contest: _Contest, law: ndarray, tails: ndarray) -> tuple[float, .
     # A lone power drifts from tail to tail if corrections to it are still fading.
     drift = abs(fits.slowest[POWER, np.maximum(tail - 2, 0)] - values[tail])
     drift = np.minimum(drift, 0.15 * values[tail]) * (law[tail] == POWER)
+    # Likewise, the rate of an exponential that bends has yet to settle.
+    if law[tail] < POWER:
+        drift = values[tail] * min(abs(fits.bend[law[tail], tail]), _MOST_BEND)
     moves = np.maximum(apart[tail, tail + 1], drift)
     return (
         values[tail],

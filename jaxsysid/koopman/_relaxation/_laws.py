@@ -19,6 +19,8 @@ from ._series import TINY
 TAILS = np.array([0, 10, 19, 27, 34, 40, 45, 49, 52, 55])
 HEADS = np.array([1 / 8, 1 / 4, 1 / 2])
 MOST_POWER = 8.0
+# An exponential must be told from every power law up to this steep.
+STEEP = 4.5
 _RESTARTS, _STEPS = 2, 9
 
 
@@ -128,6 +130,12 @@ _LAWS = (
         lambda s: [[0.7, s, s], [0.7, s, s + 2]],
     ),
     _Law(
+        _power_and_exponential,
+        6,
+        [(0.0, float(np.arcsinh(STEEP))), _ORIGIN, (0.0, 18.0)],
+        lambda s: [[0.7, s, s - 1.5], [1.2, s, s - 3]],
+    ),
+    _Law(
         _rippled_power,
         7,
         [_POWER, _ORIGIN, (2.0, 8.0)],
@@ -150,8 +158,8 @@ _LAWS = (
     ),
 )
 ONE, TWO, THREE, SPIRAL = range(4)
-POWER, POWERS, SERIES, MIXED, RIPPLED = range(4, 9)
-STRETCHED, COMPRESSED, LOGARITHM = range(9, 12)
+POWER, POWERS, SERIES, MIXED, BURIED, RIPPLED = range(4, 10)
+STRETCHED, COMPRESSED, LOGARITHM = range(10, 13)
 SIZES = np.array([law.size for law in _LAWS])
 _HAS_ORIGIN = (np.arange(len(_LAWS)) >= POWER)[:, None]
 
@@ -211,8 +219,11 @@ def fit_laws(curve: Curve) -> Fits:
         # Frequencies have many local minima, so half of the starts use the peak.
         starts[1, SPIRAL, 1::2] = np.log(2 * np.pi / curve.period)
     best, least = _descend(stretches, _best(stretches, starts))
-    for _ in range(_RESTARTS):
-        p, cost = _descend(stretches, _best(stretches, _borrowed(stretches, best)))
+    for restart in range(_RESTARTS):
+        starts = _best(stretches, _borrowed(stretches, best))
+        if not restart:
+            starts[:, BURIED] = _under_slowest(best[:, TWO])
+        p, cost = _descend(stretches, np.clip(starts, _LOWER, _UPPER))
         best, least = np.where(cost < least, p, best), np.fmin(cost, least)
     return _summarise(stretches, best)
 
@@ -231,6 +242,12 @@ def _borrowed(stretches: "_Stretches", p: ndarray) -> ndarray:
     p, delay = p[:, :, 0, nearby], (start[None] - start[nearby])[None]
     origin = -np.log(np.maximum(np.exp(-p[1]) + delay, 1e-9))
     return np.stack([p[0], np.where(_HAS_ORIGIN[..., None], origin, p[1]), p[2]])
+
+
+def _under_slowest(two: ndarray) -> ndarray:
+    """From two exponentials: the slower one, and a power in place of the faster."""
+    slower = np.log(np.maximum(np.sinh(two[0]), 1))
+    return np.stack([np.ones_like(slower), np.maximum(two[1], slower), slower])
 
 
 class _Stretches:
