@@ -68,6 +68,14 @@ class Diffusion(eqx.Module):
         return self.weights @ sent - self.weights.sum(axis=1, keepdims=True) * sent
 
 
+def waves_between(sources: Array, origin: Array) -> Array:
+    """`Fourier`'s terms of x_j − x_i, from those of x_j and x_i along the last axes."""
+    cos, sin = sources[..., 0::2], sources[..., 1::2]
+    along, across = origin[..., 0::2], origin[..., 1::2]
+    pairs = jnp.stack([cos * along + sin * across, sin * along - cos * across], axis=-1)
+    return pairs.reshape(*pairs.shape[:-2], -1)
+
+
 @final
 class Expansion(eqx.Module):
     """Σ_j C_ij (g(x_j) − g(x_i)) for a library g; for phases, Σ_j C_ij g(x_j − x_i)."""
@@ -81,11 +89,10 @@ class Expansion(eqx.Module):
         return self.matrices.shape[-3]
 
     def __call__(self, t: ArrayLike, xs: States) -> States:
-        if self.phases:
-            terms = jax.vmap(self.basis.lift)(xs[None] - xs[:, None])
-        else:
-            sent = self.basis.lift(xs)
-            terms = sent[None] - sent[:, None]
+        sent = self.basis.lift(xs)
+        terms = (waves_between if self.phases else jnp.subtract)(
+            sent[None], sent[:, None]
+        )
         return (self.matrices * terms[:, :, None]).sum(axis=(1, 3))
 
 

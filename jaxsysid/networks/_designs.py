@@ -1,13 +1,17 @@
 """Each node's regression: its own terms, then the coupling terms of every source."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..features import Basis
+from ._coupled import waves_between
 from ._samples import Samples, Whitener
 from ._search import RESOLUTION, Design
 
@@ -31,91 +35,110 @@ class Terms(eqx.Module):
 
 
 class Regression(NamedTuple):
-    """A node's design, its targets, and their products with the design's columns."""
+    """A node's design, and for each variable the parts of an `Equation`."""
 
     design: Design
     targets: Float[Array, "variable row"]
     cross: Float[Array, "variable term"]
+    slack: Float[Array, " variable"]
+
+
+class _Sources(NamedTuple):
+    """A node's coupling columns.
+
+    Attributes:
+        design: Those columns alone.
+        multiply: The products of some rows with them.
+    """
+
+    design: Design
+    multiply: Callable[[Float[Array, "n row"]], Float[Array, "n link"]]
 
 
 def regressions(
-    samples: Samples, terms: Terms, whiten: Callable[[Array], Array]
+    samples: Samples, terms: Terms, whitener: Whitener | None
 ) -> Callable[[Array], Regression]:
     """The function from a node's number to its regression."""
     length, size, width = samples.states.shape
-    count = len(terms.own.terms)
+    whiten = whitener or (lambda values: values)
 
-    def own_rows(node: Array) -> Float[Array, "own+variable row"]:
+    def link_rows(lifted: Array) -> Float[Array, "link row"]:
+        return whiten(samples.links.integrate(lifted.reshape(length, -1))).T
+
+    lifted = terms.coupling.lift(samples.states.reshape(-1, width))
+    kind = _of_phases if terms.phases else _diffusive
+    sources = kind(lifted.reshape(length, size, -1), link_rows)
+
+    def regression(node: Array) -> Regression:
         lifted = terms.own.lift(samples.states[:, node], None, samples.ts)
-        sides = [samples.links.integrate(lifted), samples.changes[:, node]]
-        return whiten(jnp.concatenate(sides, axis=1)).T
+        sides = [
+            samples.links.integrate(lifted),
+            samples.changes[:, node],
+            samples.slack[:, node],
+        ]
+        rows = whiten(jnp.concatenate(sides, axis=1)).T
+        design, cross = _join(rows[:-width], len(terms.own.terms), sources(node))
+        slack = (rows[-width:] ** 2).sum(axis=1)
+        return Regression(design, rows[-2 * width : -width], cross, slack)
 
-    def link_rows(states: Array) -> Float[Array, "row link"]:
-        lifted = terms.coupling.lift(states.reshape(-1, width)).reshape(length, -1)
-        return whiten(samples.links.integrate(lifted))
-
-    if terms.phases:
-
-        def of_phases(node: Array) -> Regression:
-            sources = link_rows(samples.states - samples.states[:, node, None])
-            return _explicit(own_rows(node), sources, count)
-
-        return of_phases
-
-    sources = link_rows(samples.states).T.reshape(size, -1, length)
-    least = RESOLUTION * (sources**2).sum(axis=2).mean(axis=0)
-    # Only differences between nodes enter, and these would cancel what they share.
-    sources = (sources - sources.mean(axis=0, keepdims=True)).reshape(-1, length)
-    gram = sources @ sources.T
-    return lambda node: _diffusive(own_rows(node), count, node, sources, gram, least)
+    return regression
 
 
-def _explicit(own: Array, sources: Float[Array, "row link"], count: int) -> Regression:
-    """The regression on columns that are this node's alone."""
-    columns, targets = jnp.concatenate([own[:count], sources.T]), own[count:]
-    squares = (columns**2).sum(axis=1)
-    squares *= squares > RESOLUTION * squares[count:].max()
-    design = Design(lambda k: columns[k], lambda k: columns @ columns[k], squares)
-    return Regression(design, targets, targets @ columns.T)
+def _join(rows: Array, count: int, sources: _Sources) -> tuple[Design, Array]:
+    """The design with the first `count` rows as its own terms; the others' products."""
+    known = jnp.concatenate([rows @ rows[:count].T, sources.multiply(rows)], axis=1)
+    links = sources.design
+
+    def either(own: Array, link: Callable[[Array], Array], term: Array) -> Array:
+        return jax.lax.cond(term < count, lambda: own[term], lambda: link(term - count))
+
+    def products(link: Array) -> Array:
+        return jnp.concatenate([known[:count, count + link], links.products(link)])
+
+    design = Design(
+        functools.partial(either, rows, links.column),
+        functools.partial(either, known, products),
+        jnp.concatenate([jnp.diag(known[:count, :count]), links.squares]),
+    )
+    return design, known[count:]
 
 
-def _diffusive(
-    own: Array,
-    count: int,
-    node: Array,
-    sources: Float[Array, "link row"],
-    gram: Float[Array, "link link"],
-    least: Float[Array, " coupling"],
-) -> Regression:
-    """The regression on g(x_j) − g(x_i), from products that all the nodes share."""
-    width = len(least)
+def _of_phases(lifted: Array, link_rows: Callable) -> Callable[[Array], _Sources]:
+    """Columns g(x_j − x_i), which are made anew for each node."""
 
-    def differences(products: Array) -> Array:
-        """Products with g(x_j) along the last axis, less those with g(x_i)."""
-        parts = products.reshape(*products.shape[:-1], -1, width)
-        return (parts - parts[..., node, None, :]).reshape(products.shape)
+    def sources(node: Array) -> _Sources:
+        columns = link_rows(waves_between(lifted, lifted[:, node, None]))
+        squares = jnp.einsum("lr,lr->l", columns, columns)
+        squares *= squares > RESOLUTION * squares.max()
+        design = Design(lambda k: columns[k], lambda k: columns @ columns[k], squares)
+        return _Sources(design, lambda rows: rows @ columns.T)
 
-    def pair(term: Array) -> tuple[Array, Array]:
-        link = jnp.maximum(term - count, 0)
-        return link, node * width + link % width
+    return sources
 
-    known = jnp.concatenate([own @ own[:count].T, differences(own @ sources.T)], axis=1)
 
-    def column(term: Array) -> Array:
-        sent, kept = pair(term)
-        return jnp.where(
-            term < count, own[jnp.minimum(term, count)], sources[sent] - sources[kept]
+def _diffusive(lifted: Array, link_rows: Callable) -> Callable[[Array], _Sources]:
+    """Columns g(x_j) − g(x_i), from products that all the nodes share."""
+    length, size, _ = lifted.shape
+    sent = link_rows(lifted).reshape(size, -1, length)
+    least, width = RESOLUTION * (sent**2).sum(axis=2).mean(axis=0), sent.shape[1]
+    # What the nodes have in common would only cancel, at a loss of digits.
+    sent = (sent - sent.mean(axis=0, keepdims=True)).reshape(-1, length)
+    gram = sent @ sent.T
+    links, alone = np.arange(len(gram)), jnp.diag(gram)
+
+    def sources(node: Array) -> _Sources:
+        def own(link: Array | np.ndarray) -> Array:
+            return node * width + link % width
+
+        def differences(products: Array) -> Array:
+            return products - products[..., own(links)]
+
+        squares = alone + alone[own(links)] - 2 * gram[own(links), links]
+        design = Design(
+            lambda link: sent[link] - sent[own(link)],
+            lambda link: differences(gram[link] - gram[own(link)]),
+            squares * (squares > least[links % width]),
         )
+        return _Sources(design, lambda rows: differences((sent @ rows.T).T))
 
-    def products(term: Array) -> Array:
-        sent, kept = pair(term)
-        linked = jnp.concatenate(
-            [known[:count, term], differences(gram[sent] - gram[kept])]
-        )
-        return jnp.where(term < count, known[jnp.minimum(term, count)], linked)
-
-    sent, kept = pair(count + jnp.arange(len(gram)))
-    squares = gram[sent, sent] + gram[kept, kept] - 2 * gram[kept, sent]
-    squares *= squares > least[sent % width]
-    squares = jnp.concatenate([jnp.diag(known[:count, :count]), squares])
-    return Regression(Design(column, products, squares), own[count:], known[count:])
+    return sources

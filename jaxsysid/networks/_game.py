@@ -21,7 +21,7 @@ from ._propagation import Prior, Regression, propagate
 Pairs = Float[Array, "node node"]
 
 _WORK = 1e11  # the most multiplications in one pass over the players
-_SURE = 0.95
+_SURE = 3.0  # log odds: 95%
 
 
 @final
@@ -175,24 +175,16 @@ def _fit(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array, Array]:
     means, evidence, loose = one_by_one(
         functools.partial(_infer, directed=directed), game
     )
-    chance = jax.nn.sigmoid(evidence)
-    # A node is in doubt if it may well have one link too many or too few.
-    doubted = jnp.minimum(chance, 1 - chance).sum(axis=1) > 1 - _SURE
-    ends = doubted[:, None] if directed else doubted[:, None] & doubted[None]
-    undetermined = loose | (jnp.abs(chance - 0.5) < _SURE - 0.5)
-    weights = _polish(
-        game,
-        jnp.where((evidence > 0) | undetermined, means, 0),
-        (evidence > 0) & ~undetermined,
-        directed,
-    )
+    undetermined = loose | (jnp.abs(evidence) < _SURE)
+    means = jnp.where((evidence > 0) | undetermined, means, 0)
+    weights = _polish(game, means, (evidence > 0) & ~undetermined, directed)
     residual = game.payoffs - game.earnings(weights)
     freedom = game.known.sum() - (evidence > 0).sum() / (1 if directed else 2)
     noise = jnp.sqrt(ratio(frozen(residual**2).sum(), freedom))
     return weights, evidence, undetermined, noise
 
 
-def _infer(game: _Game, directed: bool) -> tuple[Pairs, Pairs]:
+def _infer(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array]:
     """The posterior, in units that a first guess of the weights makes near 1."""
     size, unit = game.known.shape[1], jnp.ptp(game.matrix, axis=1).max()
     game = game._replace(matrix=game.matrix / unit, payoffs=game.payoffs / unit)

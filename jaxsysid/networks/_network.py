@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from ..core import Status, default_names, is_traced, namespace, require_memory
+from ._reciprocity import probability
 
 _MOST_LISTED = 12
 
@@ -50,7 +51,7 @@ class Network(eqx.Module):
     @property
     def confidence(self) -> Float[Array, "*batch node node"]:
         """The probability of each link."""
-        return (1 + namespace(self.evidence).tanh(self.evidence / 2)) / 2
+        return probability(self.evidence)
 
     @property
     def ok(self) -> Bool[Array, "*batch"]:

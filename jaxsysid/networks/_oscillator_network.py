@@ -187,12 +187,9 @@ def link_weights(
 ) -> Float[Array, "node node"]:
     """One number for each coupling matrix, as `OscillatorNetwork` describes."""
     xp = namespace(matrices)
-    if phases and matrices.shape[3] % 2 == 0:
+    if phases:
         cos, sin = matrices[..., 0::2], matrices[..., 1::2]
-        matrices = xp.where(sin < 0, -1, 1) * xp.hypot(
-            cos, xp.where(sin == 0, 1e-300, sin)
-        )
-        matrices = xp.where((cos == 0) & (sin == 0), 0, matrices)
+        matrices = xp.where(sin < 0, -1, 1) * xp.hypot(cos, sin)
     entries = matrices.reshape(*matrices.shape[:2], -1)
     use = abs(entries).sum(axis=(0, 1))
     # The first of several that are about equal, so that rounding does not choose.

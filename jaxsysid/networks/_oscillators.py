@@ -132,7 +132,7 @@ def _bind(observed: Observed, library: Any, coupling: Any, discrete: bool) -> Te
     sent = _without_constant(coupling.bind(variables))
     if not sent.terms or sent.uses_time:
         raise ValueError("`coupling` needs terms in the state, and none in time.")
-    phases = all(f.kind in ("sin", "cos") for term in sent.factors for f in term)
+    phases = isinstance(coupling, Fourier)
     if library is None:
         library = Constant() + Fourier(1) if phases else Polynomial(3)
     # A coupling that is not diffusive leaves its terms in the node's own equations.

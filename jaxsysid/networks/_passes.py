@@ -11,9 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import cos_sin
+from ..core import is_traced, namespace
 from ..equations._control import iterate, ratio, settle
-from ._designs import Terms, regressions
+from ._designs import Regression, Terms, regressions
 from ._graphs import off_diagonal
 from ._prices import first_prices, rarity, reprice
 from ._samples import Samples, Whitener
@@ -71,90 +71,114 @@ def fit_nodes(samples: Samples, terms: Terms, flow: bool, exact: bool) -> Progre
         np.full((size, size), np.inf),
         np.array(-_TRIALS * flow),
     )
-    return iterate(
-        lambda state: state.stale.any() & (state.count < _PASSES),
-        lambda state: settle(_pass(state, samples, terms, flow, exact)),
-        start,
+
+    def one_pass(old: Progress) -> Progress:
+        return _review(
+            old, *settle(_refit(old, samples, terms, flow)), samples, terms, exact
+        )
+
+    return iterate(lambda old: old.stale.any() & (old.count < _PASSES), one_pass, start)
+
+
+def _review(
+    old: Progress,
+    fits: Fit,
+    levels: Array,
+    noise: Equations,
+    samples: Samples,
+    terms: Terms,
+    exact: bool,
+) -> Progress:
+    """Learn from the fits, and find the equations that this would change."""
+    xp, rows, trying = namespace(old, fits), samples.links.linked.sum(), old.count < 0
+    after_trial = old._replace(
+        fits=fits,
+        levels=levels,
+        stale=old.stale | (old.count == -1),
+        count=old.count + 1,
     )
+    if not is_traced(trying) and trying:
+        return after_trial
+    separation = _separation(samples, noise * (not exact), terms.phases)
+    prices, likely = reprice(fits, terms, rows)
+    turned = (fits.profits(prices) > 0) != (fits.profits(old.prices) > 0)
+    plausible = (fits.estimates - prices.usual) ** 2 < 16 * (
+        fits.errors**2 + prices.spread
+    )
+    turned |= likely & ~old.likely & ~fits.chosen & plausible
+    floor = RESOLUTION * (samples.changes**2).sum(axis=0)
+    stale = turned.any(axis=2) | ((levels != old.levels) & (noise > floor))
+    stale |= ((separation < 1) != (old.separation < 1)).any(axis=1, keepdims=True)
+    # Short of samples, a node that was not solved may be once its neighbours are.
+    least = xp.sort(noise, axis=0)[len(noise) // 20][None]
+    stale |= (noise > 4 * least + floor) & (rows < 2 * likely.shape[2])
+    stale &= (fits.chosen != old.fits.chosen).any() | (old.count == 0)
+    new = Progress(fits, prices, likely, levels, stale, separation, old.count + 1)
+    return jax.tree.map(functools.partial(xp.where, trying), after_trial, new)
 
 
 @eqx.filter_jit
-def _pass(
-    old: Progress, samples: Samples, terms: Terms, flow: bool, exact: bool
-) -> Progress:
-    """Fit the stale equations, and find those that what was learnt would change."""
-    fits, linked = _refit(old, samples, terms, flow), samples.links.linked
-    rows, trying = linked.sum(), old.count < 0
-    levels, noise = old.levels, (fits.residual**2).sum(axis=2) / rows
-    if flow:
-        levels, noise = _whitest(old, fits.residual, linked)
-    separation = _separation(samples, noise * (not exact), terms.phases)
-    separation = jnp.where(trying, old.separation, separation)
-    prices, likely = reprice(fits, terms, rows)
-    prices = jax.tree.map(functools.partial(jnp.where, trying), old.prices, prices)
-    likely &= ~trying
-
-    turned = (fits.profits(prices) > 0) != (fits.profits(old.prices) > 0)
-    turned |= likely & ~old.likely & ~fits.chosen
-    # Short of samples, a node that was not solved may be once its neighbours are.
-    least = jnp.quantile(noise, 0.05, axis=0, method="lower")[None]
-    floor = RESOLUTION * (samples.changes**2).sum(axis=0)
-    unsolved = (noise > 4 * least + floor) & (rows < 2 * likely.shape[2])
-    stale = turned.any(axis=2) | unsolved | ((levels != old.levels) & (noise > floor))
-    stale |= ((separation < 1) != (old.separation < 1)).any(axis=1, keepdims=True)
-    stale &= (fits.chosen != old.fits.chosen).any() | (old.count == 0)
-    stale = jnp.where(trying, old.stale | (old.count == -1), stale)
-    return Progress(fits, prices, likely, levels, stale, separation, old.count + 1)
-
-
-def _refit(old: Progress, samples: Samples, terms: Terms, flow: bool) -> Fit:
-    """Search the stale equations, taking together those that share a whitening."""
-    linked, (size, width, columns) = samples.links.linked, old.likely.shape
-    rows, count = linked.sum(), len(terms.own.terms)
-    slots = min(len(linked), columns + 2, count + max(128, 6 * math.isqrt(size)))
-    sources = np.arange(size).repeat(len(terms.coupling.terms))
+def _refit(
+    old: Progress, samples: Samples, terms: Terms, flow: bool
+) -> tuple[Fit, Array, Equations]:
+    """Search the stale equations. Also gives all equations' next levels, and noise."""
+    linked = samples.links.linked
 
     def fit_level(carry: tuple[Fit, Array]) -> tuple[Fit, Array]:
         fits, waiting = carry
         level = jnp.where(waiting, old.levels, 0).max()
         due = waiting & (old.levels == level)
-        whitener = Whitener.of(jnp.asarray(_MEMORIES)[level], linked)
-        regression_of = regressions(samples, terms, whitener if flow else lambda x: x)
+        whitener = Whitener.of(jnp.asarray(_MEMORIES)[level], linked) if flow else None
+        regression_of = regressions(samples, terms, whitener)
 
         def fit_node(node: Array, fits: Fit) -> Fit:
-            design, targets, cross = regression_of(node)
-            barred = (sources == node) | (old.separation[node, sources] < 1)
-            squares = design.squares * jnp.append(jnp.ones(count), ~barred)
-            design, start = (
-                design._replace(squares=squares),
-                _start(terms, old, node, rows),
-            )
+            regression = regression_of(node)
 
-            slack = (
-                (whitener(samples.slack[:, node]) ** 2).sum(axis=0)
-                if flow
-                else np.zeros(width)
-            )
-
-            def fit_equation(k: Array, fits: Fit) -> Fit:
-                equation = Equation(
-                    targets[k],
-                    cross[k],
-                    jnp.asarray(slack)[k],
-                    jax.tree.map(lambda a: a[node, k], old.prices),
-                    start[k],
-                )
-                fit = search(design, equation, rows, slots)
-                fit = fit._replace(residual=whitener.undo(fit.residual))
-                return jax.tree.map(
-                    lambda all, new: all.at[node, k].set(new), fits, fit
-                )
+            def fit_equation(variable: Array, fits: Fit) -> Fit:
+                fit = _search(old, terms, regression, node, variable, linked.sum())
+                if whitener is not None:
+                    fit = fit._replace(residual=whitener.undo(fit.residual))
+                return jax.tree.map(lambda a, b: a.at[node, variable].set(b), fits, fit)
 
             return _for_each(due[node], fit_equation, fits)
 
         return _for_each(due.any(axis=1), fit_node, fits), waiting & ~due
 
-    return jax.lax.while_loop(lambda c: c[1].any(), fit_level, (old.fits, old.stale))[0]
+    fits = jax.lax.while_loop(lambda c: c[1].any(), fit_level, (old.fits, old.stale))[0]
+    if flow:
+        return fits, *_whitest(old, fits, linked)
+    return fits, old.levels, (fits.residual**2).sum(axis=2) / linked.sum()
+
+
+def _search(
+    old: Progress,
+    terms: Terms,
+    regression: Regression,
+    node: Array,
+    variable: Array,
+    rows: Array,
+) -> Fit:
+    """Search one equation, from a start that keeps like terms from being mistaken.
+
+    At first that is the node's own terms, as far as the rows can spare. Later it is
+    those that the other nodes suggest, with the last choice if rows are plenty.
+    """
+    (size, _, columns), count = old.likely.shape, len(terms.own.terms)
+    design, targets, cross, slack = regression
+    apart = (old.separation[node] >= 1) & (jnp.arange(size) != node)
+    offered = jnp.append(np.ones(count), apart.repeat(len(terms.coupling.terms)))
+    simple = jnp.pad(rarity(terms) <= rows // 3, (0, columns - count))
+    prices, likely, chosen = jax.tree.map(
+        lambda part: part[node, variable], (old.prices, old.likely, old.fits.chosen)
+    )
+    start = jnp.where(old.count > 0, likely | (chosen & (rows > 2 * columns)), simple)
+    equation = Equation(
+        targets[variable], cross[variable], slack[variable], prices, start
+    )
+    slots = min(targets.shape[1], columns + 2, count + max(128, 6 * math.isqrt(size)))
+    return search(
+        design._replace(squares=design.squares * offered), equation, rows, slots
+    )
 
 
 def _for_each(flags: Array, update: Callable[[Array, Fit], Fit], fits: Fit) -> Fit:
@@ -163,26 +187,15 @@ def _for_each(flags: Array, update: Callable[[Array, Fit], Fit], fits: Fit) -> F
     return jax.lax.fori_loop(0, flags.sum(), lambda i, x: update(queue[i], x), fits)
 
 
-def _start(terms: Terms, old: Progress, node: Array, rows: Array) -> Array:
-    """The terms to begin with, since a greedy search mistakes like terms for each other.
-
-    At first these are the node's own terms, as far as the rows can spare. Later they
-    are those that the other nodes suggest, with the last choice if rows are plenty.
-    """
-    simple = rarity(terms) <= rows // 3
-    simple = jnp.pad(simple, (0, old.likely.shape[2] - len(simple)))
-    earlier = old.fits.chosen[node] & (rows > 2 * len(simple))
-    return jnp.where(old.count > 0, old.likely[node] | earlier, simple[None])
-
-
-def _whitest(old: Progress, residuals: Array, linked: Array) -> tuple[Array, Equations]:
+def _whitest(old: Progress, fits: Fit, linked: Array) -> tuple[Array, Equations]:
     """The next level of memory for each equation, and the variance that it leaves.
 
     Too long a memory makes the noise look like links, and false links in turn favour
     a long one. So a variable has the pilots' median, and after that it can only fall.
+    It does for an equation of many terms, since each link brings its source's noise.
     """
-    size, width, length = residuals.shape
-    residuals = residuals.reshape(-1, length).T
+    size, width, length = fits.residual.shape
+    residuals = fits.residual.reshape(-1, length).T
 
     def measure(memory: Array) -> tuple[Array, Array]:
         whitener = Whitener.of(memory, linked)
@@ -192,9 +205,13 @@ def _whitest(old: Progress, residuals: Array, linked: Array) -> tuple[Array, Equ
 
     variances, factors = jax.lax.map(measure, _MEMORIES)
     best = jnp.argmin(variances * factors[:, None, None], axis=0)
-    ranked = jnp.sort(jnp.where(old.stale, best, len(_MEMORIES)), axis=0)
-    median = ranked[jnp.maximum(old.stale[:, 0].sum() - 1, 0) // 2][None]
+    below = (best[None] < np.arange(1, len(_MEMORIES))[:, None, None]) & old.stale[None]
+    median = (2 * below.sum(axis=1) < old.stale.sum(axis=0)[None]).sum(axis=0)[None]
     lowered = jnp.where(best <= old.levels - 2, best, old.levels)
+    counts = fits.chosen.sum(axis=2) + 1
+    crowding = jnp.log2(counts / counts.mean(axis=0)[None]).clip(0).astype(int)
+    ceiling = jnp.maximum(old.levels.max(axis=0)[None] - crowding // 2 * 3, 0)
+    lowered = jnp.minimum(lowered, ceiling)
     return jnp.where(old.count < 0, median, lowered), variances.min(axis=0)
 
 
@@ -202,28 +219,21 @@ def _separation(
     samples: Samples, noise: Float[Array, "node variable"], phases: bool
 ) -> Array:
     """How far apart the states are, or the phases but for a constant, over the noise."""
-    some = slice(None, None, 1 + len(samples.ts) // 2048)
-    used = samples.links.linked[some]
-    states = samples.states[some].transpose(2, 1, 0)
+    xp, some = namespace(samples, noise), slice(None, None, 1 + len(samples.ts) // 2048)
+    used, states = samples.links.linked[some], samples.states[some].transpose(2, 1, 0)
     weights = ratio(used, used.sum())[None, None]
-
-    def products(left: Array, right: Array) -> Array:
-        return (left * weights) @ right.mT
-
     if phases:
-        cos, sin = cos_sin(states)
-        real, mixed = products(cos, cos) + products(sin, sin), products(sin, cos)
-        distances = 1 - real**2 - (mixed - mixed.mT) ** 2
-        spread = jnp.ones((len(states), 1))
+        waves = xp.exp(1j * states)
+        distances = 1 - abs((waves * weights) @ waves.conj().mT) ** 2
+        spread = xp.ones((len(states), 1))
     else:
-        states = states - (states * weights).sum(axis=2, keepdims=True).mean(
-            axis=1, keepdims=True
-        )
-        gram = products(states, states)
-        squares = jnp.diagonal(gram, axis1=1, axis2=2)
+        means = (states * weights).sum(axis=2, keepdims=True)
+        states = states - means.mean(axis=1, keepdims=True)
+        gram = (states * weights) @ states.mT
+        squares = xp.diagonal(gram, axis1=1, axis2=2)
         distances = squares[:, None] + squares[:, :, None] - 2 * gram
         spread = squares.mean(axis=1, keepdims=True)
     # A poor fit overstates the noise, which must not make all the nodes look alike.
-    blur = jnp.minimum(2 * noise.T, 0.02 * spread) + 1e-10 * spread
+    blur = xp.minimum(2 * noise.T, 0.02 * spread) + 1e-10 * spread
     separation = ratio(distances, blur[:, None] + blur[:, :, None]).max(axis=0)
-    return jnp.where(off_diagonal(len(separation)), separation, np.inf)
+    return xp.where(off_diagonal(len(separation)), separation, np.inf)

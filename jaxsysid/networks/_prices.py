@@ -9,10 +9,10 @@ import math
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
+from ..core import namespace
 from ..equations._control import ratio
 from ._designs import Terms
 from ._graphs import off_diagonal
@@ -43,15 +43,15 @@ def reprice(
     fits: Fit, terms: Terms, rows: Array
 ) -> tuple[Prices, Bool[Array, "node variable term"]]:
     """The prices that all the equations' `fits` suggest, and the likely terms."""
-    size, width, _ = fits.chosen.shape
+    xp, (size, width, _) = namespace(fits), fits.chosen.shape
     used = terms.own_part(fits.chosen)
     shares = (used.sum(axis=0)[None] - used + 1 / rarity(terms)[None, None]) / size
-    own = Prices(shares / jnp.sqrt(rows), *[0 * shares] * 3)
+    own = Prices(shares / xp.sqrt(rows), *[0 * shares] * 3)
     links, odds = _link_prices(Fit(*map(terms.links, fits[:4]), *fits[4:]), rows)
 
     def join(own: Array, links: Links) -> Array:
-        links = jnp.broadcast_to(links, odds.shape).swapaxes(1, 2)
-        return jnp.concatenate([own, links.reshape(size, width, -1)], axis=2)
+        links = xp.broadcast_to(links, odds.shape).swapaxes(1, 2)
+        return xp.concatenate([own, links.reshape(size, width, -1)], axis=2)
 
     return jax.tree.map(join, own, links), join(shares > 0.25, odds > 1 / 3)
 
@@ -61,31 +61,32 @@ def _link_prices(fits: Fit, rows: Array) -> tuple[Prices, Links]:
 
     A link uses each channel, from a source's term to a variable, at that one's rate.
     """
-    chosen, pairs = fits.chosen, off_diagonal(len(fits.chosen))
+    xp, chosen, pairs = namespace(fits), fits.chosen, off_diagonal(len(fits.chosen))
     links = chosen.any(axis=(2, 3)).sum()
 
     def total(parts: Links | float) -> Links:
-        return jnp.where(chosen, parts, 0).sum(axis=(0, 1), keepdims=True)
+        return xp.where(chosen, parts, 0).sum(axis=(0, 1), keepdims=True)
 
     count = total(1.0)
     usage = (count + 1 / (count.size + 1)) / (links + 1)
-    usual = ratio(total(fits.estimates), count)
-    spread = ratio(total((fits.estimates - usual) ** 2 - fits.errors**2), count)
+    # Each node has one vote, so that a few poor fits of many terms do not prevail.
+    votes = ratio(1, chosen.sum(axis=1, keepdims=True))
+    usual = ratio(total(votes * fits.estimates), total(votes))
+    excess = xp.where(chosen, (fits.estimates - usual) ** 2 - fits.errors**2, 0)
+    spread = ratio(total(votes * excess), total(votes))
     share = 0.9 * count / (count + 10)
     given = Prices(
-        (1 - share) / jnp.sqrt(rows), share, usual, jnp.maximum(spread, usual**2 / 100)
+        (1 - share) / xp.sqrt(rows), share, usual, xp.maximum(spread, usual**2 / 100)
     )
     factors = (fits.gains - given.of(fits.estimates, fits.errors, -np.inf)) / 2
-    factors = jnp.where(fits.errors < np.inf, factors, 0)
-    parts = jnp.logaddexp(jnp.log1p(-usage), jnp.log(usage) + factors)
+    factors = xp.where(fits.errors < np.inf, factors, 0)
+    parts = xp.logaddexp(xp.log1p(-usage), xp.log(usage) + factors)
     support = parts.sum(axis=(2, 3))
 
-    def learn(_: Array, carry: tuple) -> tuple:
-        return reciprocate(carry[1], support, pairs)
-
-    start = (support, even_shares((links + 1) / pairs.sum()))
-    prior = jax.lax.fori_loop(0, 10, learn, start)[0]
+    prior, shares = support, even_shares((links + 1) / pairs.sum())
+    for _ in range(4):
+        prior, shares = reciprocate(shares, support, pairs)
     elsewhere = (prior + support)[..., None, None] - parts
-    odds = usage / (1 - usage + jnp.exp(-elsewhere))
-    unusual = jnp.minimum(odds * given.plain, math.exp(-_UNUSUAL_PRICE / 2))
+    odds = usage / (1 - usage + xp.exp(xp.minimum(-elsewhere, 100)))
+    unusual = xp.minimum(odds * given.plain, math.exp(-_UNUSUAL_PRICE / 2))
     return given._replace(plain=unusual, usual_odds=odds * share), odds

@@ -6,6 +6,7 @@ is known of each link. What that adds about a link is its message, which the pla
 the other end uses next. The prior on a link is 0 or a positive weight, and is learnt.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,11 +14,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import ndtr
-from jaxtyping import Array, Float
+from jax.scipy.special import logit, ndtr
+from jaxtyping import Array, Bool, Float, Int
 
 from ..equations._control import ratio
 from ._graphs import off_diagonal
+from ._reciprocity import probability
 
 Pairs = Float[Array, "node node"]
 Scalar = Float[Array, ""]
@@ -25,8 +27,10 @@ Scalar = Float[Array, ""]
 Regression = tuple[Float[Array, "row node"], Float[Array, " row"], Scalar]
 
 _SWEEPS, _LISTENS = 60, 6
-_FLAT, _PINNED = 100.0, 4.0
-_LEAST_NOISE = 1e-8
+_FIRST_NOISE, _LEAST_NOISE = 1e-2, 1e-8  # variances
+_LEAST_WEIGHT = 1e-3
+_FLAT = 100.0  # the variance of a weight that is free
+_PINNED = 4.0  # the precision that tells a link from none
 
 
 class Prior(NamedTuple):
@@ -70,122 +74,111 @@ class _Messages(NamedTuple):
 
 
 class _State(NamedTuple):
+    """Between sweeps. `average` is each link's mean probability over the later ones."""
+
     messages: _Messages
     prior: Prior
     noise: Scalar
     belief: Belief
     average: Pairs
-    change: Scalar
-    sweep: Array
+    settled: Bool[Array, ""]
+    sweeps: Int[Array, ""]
 
 
 def propagate(
     regression: Callable[[Array], Regression], prior: Prior, directed: bool
-) -> tuple[Pairs, Pairs]:
-    """The posterior mean and the log odds of every link.
+) -> tuple[Pairs, Pairs, Bool[Array, "node node"]]:
+    """Each link's posterior mean and log odds, and whether it is loose.
 
     The design's entries and the weights must be of order 1.
     """
-    size = len(prior.degrees)
-    pairs = jnp.asarray(off_diagonal(size))
-
-    def sweep(old: _State) -> _State:
-        odds = _odds(old.prior.degrees, directed)
-        damping = jnp.minimum(0.1 * old.sweep, 0.7)
-
-        def visit(messages: _Messages, node: Array) -> tuple[_Messages, tuple]:
-            own = jax.tree.map(lambda matrix: matrix[node], messages)
-            heard = (own[k] + (0 if directed else messages[k][:, node]) for k in (0, 1))
-            belief = _believe(old.prior, odds[node], *heard)
-            site = (part * pairs[node] for part in _site(belief, own, damping))
-            own, misfit = _speak(regression(node), *site, old.noise)
-            return jax.tree.map(
-                lambda a, row: a.at[node].set(row), messages, own
-            ), misfit
-
-        messages, (squares, freedom) = jax.lax.scan(
-            visit, old.messages, jnp.arange(size)
-        )
-        heard = (part if directed else part + part.T for part in messages[:2])
-        belief = _believe(old.prior, jnp.where(pairs, odds, -jnp.inf), *heard)
-        chance = jax.nn.sigmoid(belief.evidence)
-        noise = ratio(squares.sum(), freedom.sum(), old.noise)
-        change = jnp.abs(chance - jax.nn.sigmoid(old.belief.evidence)).max()
-        return _State(
-            messages,
-            _learn(old.prior, belief),
-            jnp.maximum(noise, 0.1 * old.noise + _LEAST_NOISE),
-            belief,
-            old.average
-            + (chance - old.average) / jnp.maximum(old.sweep - _SWEEPS // 2, 1),
-            jnp.maximum(change, 0.05 * jnp.log(noise / old.noise)),
-            old.sweep + 1,
-        )
-
-    def unsettled(state: _State) -> Array:
-        return (state.change > 0.005) & (state.sweep < _SWEEPS)
-
-    zeros, one = jnp.zeros((size, size)), jnp.ones(())
-    start = _State(
-        _Messages(*[zeros] * 4),
-        prior,
-        0.01 * one,
-        Belief(*[zeros] * 6),
-        zeros,
-        one,
-        jnp.array(0),
+    zeros, noise = jnp.zeros((len(prior.degrees),) * 2), jnp.array(_FIRST_NOISE, float)
+    blank = (_Messages(*[zeros] * 4), prior, noise, Belief(*[zeros] * 6), zeros)
+    last = jax.lax.while_loop(
+        lambda state: ~state.settled & (state.sweeps < _SWEEPS),
+        functools.partial(_sweep, regression=regression, directed=directed),
+        _State(*blank, jnp.array(False), jnp.array(0)),
     )
-    last = jax.lax.while_loop(unsettled, sweep, start)
+    mean, evidence = last.belief.mean, last.belief.evidence
     # A link that never settles is only as likely as it was on average.
-    restless = jnp.abs(last.average - jax.nn.sigmoid(last.belief.evidence)) > 0.01
-    evidence = jnp.where(
-        restless,
-        jax.scipy.special.logit(last.average.clip(1e-9, 1 - 1e-9)),
-        last.belief.evidence,
-    )
-    mean = last.belief.mean
-    evidence = jnp.where(mean < 1e-3, -jnp.abs(evidence), evidence)
-    loose = _loose(regression, mean, jax.nn.sigmoid(evidence), last.noise, directed)
+    restless = jnp.abs(last.average - probability(evidence)) > 0.01
+    evidence = jnp.where(restless, logit(last.average.clip(1e-9, 1 - 1e-9)), evidence)
+    evidence = jnp.where(mean < _LEAST_WEIGHT, -jnp.abs(evidence), evidence)
+    loose = _loose(regression, probability(evidence), last.noise, directed)
     return mean, evidence, loose
+
+
+def _sweep(
+    old: _State, regression: Callable[[Array], Regression], directed: bool
+) -> _State:
+    """Let every player speak once, then learn the prior and the noise."""
+    size = len(old.average)
+    odds = _odds(old.prior.degrees, directed)
+    damping = jnp.minimum(0.1 * old.sweeps, 0.7)
+
+    def visit(messages: _Messages, node: Array) -> tuple[_Messages, tuple]:
+        own = _Messages(*(matrix[node] for matrix in messages))
+        heard = (own[k] + (0 if directed else messages[k][:, node]) for k in (0, 1))
+        site = _site(_believe(old.prior, odds[node], *heard), own, damping)
+        own, misfit = _speak(regression(node), *site, old.noise)
+        return jax.tree.map(lambda a, row: a.at[node].set(row), messages, own), misfit
+
+    messages, (squares, freedom) = jax.lax.scan(visit, old.messages, jnp.arange(size))
+    heard = (part if directed else part + part.T for part in messages[:2])
+    belief = _believe(old.prior, odds, *heard)
+    chance, noise = probability(belief.evidence), ratio(squares.sum(), freedom.sum())
+    steady = jnp.abs(chance - probability(old.belief.evidence)).max() < 0.005
+    decided = (jnp.minimum(chance, 1 - chance).sum() < 0.1) & (noise < 0.1 * old.noise)
+    return _State(
+        messages,
+        _learn(old.prior, belief),
+        jnp.maximum(noise, 0.1 * old.noise + _LEAST_NOISE),
+        belief,
+        old.average
+        + (chance - old.average) / jnp.maximum(old.sweeps - _SWEEPS // 2, 1),
+        decided | (steady & (noise < 1.1 * old.noise)),
+        old.sweeps + 1,
+    )
 
 
 def _loose(
     regression: Callable[[Array], Regression],
-    mean: Pairs,
     chance: Pairs,
     noise: Scalar,
     directed: bool,
-) -> Array:
-    """The pairs that the equations alone do not pin down, if all likely links are free.
+) -> Bool[Array, "node node"]:
+    """The pairs that the equations do not pin down, if the likely links are all free.
 
     Propagation can settle on one of several answers, as when two players always play
-    alike. Here a pair that could stand in for a link is freed too, and so on in turn.
+    alike. So the pairs that could stand in for a link are freed too, and then all pairs
+    of the players that remain in doubt. Only the messages' precisions matter here.
     """
-    size = len(mean)
-    pairs = off_diagonal(size)
+    size = len(chance)
+    pairs = jnp.asarray(off_diagonal(size))
 
     def sweep(carry: tuple) -> tuple:
         precision, free, loose, count = carry
-        # Rivals are sought before listening: an end that knows of none would pin a link.
-        afresh = count % _LISTENS == 0
+        # Rivals are sought before listening: an end that knew of none would pin a link.
+        afresh, doubted = count % _LISTENS == 0, loose.any(axis=1)
+        queue = jnp.nonzero(doubted, size=size)[0]
 
-        def visit(precision: Pairs, node: Array) -> tuple[Pairs, None]:
+        def visit(index: Array, precision: Pairs) -> Pairs:
+            node = queue[index]
             heard = jnp.where(afresh | directed, 0, precision[:, node])
             variance = free[node] / (1 + free[node] * heard)
-            own = _speak(regression(node), mean[node], variance, noise)[0]
-            return precision.at[node].set(own.precision), None
+            own = _speak(regression(node), 0 * variance, variance, noise)[0]
+            return precision.at[node].set(own.precision)
 
-        precision = jax.lax.scan(visit, precision, jnp.arange(size))[0]
-        loose = (
-            ~((precision if directed else precision + precision.T) > _PINNED) & pairs
+        precision = jax.lax.fori_loop(0, doubted.sum(), visit, precision)
+        loose = pairs & ~(
+            (precision if directed else precision + precision.T) > _PINNED
         )
         doubted = loose.any(axis=1)
-        among = doubted[:, None] & (doubted[None] | directed) & pairs
+        among = pairs & doubted[:, None] & (doubted[None] | directed)
         freed = jnp.where(afresh, loose, among & (count % _LISTENS == _LISTENS - 1))
         return precision, jnp.where(freed, _FLAT, free), loose, count + 1
 
-    free = jnp.where(chance > 0.5, _FLAT, chance)
-    start = (jnp.zeros_like(mean), free, jnp.asarray(pairs), 0)
+    start = (jnp.zeros_like(chance), jnp.where(chance > 0.5, _FLAT, chance), pairs, 0)
     return jax.lax.while_loop(
         lambda c: c[2].any() & (c[3] < 2 * _LISTENS), sweep, start
     )[2]
@@ -195,7 +188,7 @@ def _odds(degrees: Float[Array, " node"], directed: bool) -> Pairs:
     """Each pair's log odds in a random network with these degrees."""
     sources = jnp.ones_like(degrees) if directed else degrees
     chance = jnp.minimum(jnp.outer(degrees, sources) / sources.sum(), 0.7)
-    return jnp.log(chance) - jnp.log1p(-chance)
+    return jnp.where(off_diagonal(len(degrees)), logit(chance), -jnp.inf)
 
 
 def _believe(prior: Prior, odds: Array, precision: Array, pull: Array) -> Belief:
@@ -241,7 +234,7 @@ def _exponential(scale: Scalar, precision: Array, pull: Array) -> tuple[Array, .
 def _site(belief: Belief, own: _Messages, damping: Scalar) -> tuple[Array, Array]:
     """The Gaussian whose product with a player's own message has the belief's moments."""
     room = 1 - belief.variance * own.precision
-    variance = belief.variance / jnp.maximum(room, 0.3)
+    variance = belief.variance / jnp.maximum(room, 0.3)  # exact matching is unstable
     mean = belief.mean + variance * (own.precision * belief.mean - own.pull)
     return (
         mean + damping * (own.site_mean - mean),

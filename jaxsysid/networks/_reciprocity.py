@@ -1,18 +1,25 @@
 """What one direction of a pair says about the other, as far as the data show it."""
 
-import jax
-import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float
+
+from ..core import namespace
 
 Pairs = Float[Array, "node node"]
 # The probabilities that a pair has no link, a given one alone, and both.
 Shares = Float[Array, " 3"]
 
 
+def probability(odds: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The probability that has these log odds."""
+    return (1 + namespace(odds).tanh(odds / 2)) / 2
+
+
 def even_shares(density: Float[Array, ""]) -> Shares:
     """A start at which about half of the links are returned."""
-    share = jnp.minimum(density / 2, 0.3)
-    return jnp.stack([1 - 3 * share, share, share])
+    xp = namespace(density)
+    share = xp.minimum(density / 2, 0.3)
+    return xp.stack([1 - 3 * share, share, share])
 
 
 def reciprocate(
@@ -24,11 +31,12 @@ def reciprocate(
         support: The log Bayes factor of each link.
         pairs: Those that count.
     """
-    none, one, both = jnp.log(shares)
+    xp = namespace(shares, support, pairs)
+    none, one, both = xp.log(shares)
     returned = both + support.T
-    prior = jnp.logaddexp(one, returned) - jnp.logaddexp(none, one + support.T)
-    chance = jax.nn.sigmoid(support + prior) * pairs
-    mutual, total = (chance * jax.nn.sigmoid(returned - one)).sum(), chance.sum()
-    counts = jnp.stack([pairs.sum() - 2 * total + mutual, total - mutual, mutual])
-    counts = jnp.maximum(counts, 0) + jnp.array([1, 0.5, 0.5])
+    prior = xp.logaddexp(one, returned) - xp.logaddexp(none, one + support.T)
+    chance = probability(support + prior) * pairs
+    mutual, total = (chance * probability(returned - one)).sum(), chance.sum()
+    counts = xp.stack([pairs.sum() - 2 * total + mutual, total - mutual, mutual])
+    counts = xp.maximum(counts, 0) + np.array([1, 0.5, 0.5])
     return prior, counts / (counts.sum() + counts[1])

@@ -114,94 +114,102 @@ class _Factor(NamedTuple):
     """The chosen unit columns, orthogonalised in order, and what they leave.
 
     Attributes:
-        rows: Each one's products with every column, and last with the unit target.
+        products: Each one's, with every column and last with the unit target.
+        rows: The same, once it is orthogonal to those before it.
         pivots: The squared norm that is left of each column, and of the target.
         cross: What is left of each column's product with the target.
     """
 
     terms: Int[Array, " slot"]
     count: Int[Array, ""]
+    products: Float[Array, "slot term+1"]
     rows: Float[Array, "slot term+1"]
     pivots: Float[Array, " term+1"]
     cross: Float[Array, " term+1"]
 
 
+class _Scaled(NamedTuple):
+    """An equation whose columns and target have unit norm.
+
+    Attributes:
+        scales: What the design's columns are multiplied by.
+        size: What its target is divided by.
+        blank: The factor with no term chosen.
+        room: The most terms that can be.
+    """
+
+    design: Design
+    target: Float[Array, " row"]
+    scales: Columns
+    size: Scalar
+    prices: Prices
+    blank: _Factor
+    rows: Scalar
+    room: Scalar
+
+
 def search(design: Design, equation: Equation, rows: Scalar, slots: int) -> Fit:
     """The terms, at most `slots`, that minimise rows·log(misfit) plus their prices.
 
-    Two rounds add and drop terms. Later ones only drop, by errors that allow for a
-    residual that is not white, until a fresh factor confirms the choice.
+    Two rounds add and drop terms. From the second, errors allow for a residual that is
+    not white, and rounds go on dropping until a fresh factor confirms the choice.
     """
-    slots += -slots % _BLOCK
-    scales, size = jnp.sqrt(ratio(1, design.squares)), jnp.linalg.norm(equation.target)
-    cross, units = jnp.append(ratio(equation.cross * scales, size), 1), scales * size
-    prices = equation.prices._replace(
-        usual=ratio(equation.prices.usual, units),
-        spread=ratio(equation.prices.spread, units**2),
+    problem = _scale(design, equation, rows, slots + -slots % _BLOCK)
+
+    def one_round(carry: tuple[Fit, _Factor, Array, Array]) -> tuple:
+        last, factor, _, count = carry
+        patience = jnp.where(count < 2, (3 + 4000 // rows) >> 2 * count, -1)
+        factor = _grow(problem, factor, last.chosen, patience)
+        fit = _assess(problem, factor, cautious=count > 0)
+        return fit, factor, (count == 0) | (fit.chosen.sum() < factor.count), count + 1
+
+    first = Fit(
+        equation.start, *[problem.scales] * 3, equation.target, jnp.array(False)
     )
-    # However many the rows, a term must explain a fair part of the slack.
-    pivots = jnp.append(scales > 0, 1 + ratio(equation.slack, size**2) * rows / 500)
-    room = jnp.minimum(slots, rows - jnp.maximum(2, rows // 8))
-
-    def products(term: Array) -> Array:
-        return jnp.append(design.products(term) * scales * scales[term], cross[term])
-
-    def one_round(carry: tuple) -> tuple:
-        _, wanted, _, count = carry
-        empty, table = jnp.full(slots, len(scales)), jnp.zeros((slots, len(cross)))
-        factor = _Factor(empty, jnp.array(0), table, pivots, cross)
-        patience = jnp.array([3 + 4000 // rows, 1000 // rows, -1])[
-            jnp.minimum(count, 2)
-        ]
-        factor = _grow(factor, products, prices, wanted, rows, room, patience)
-        terms, left = factor.terms, factor.pivots[-1]
-        values, inverse = _solve(factor)
-        residual, scores = _leave(
-            design, equation.target, factor, values * _take(units, terms)
-        )
-        colour = _colour(ratio(residual, size), rows)
-        shifts = ratio(scores * _take(scales, terms)[None], size) @ inverse
-        usual = jnp.diag(inverse) * _misfit(left, rows) / (rows - factor.count)
-        inflation = jnp.where(
-            count > 0, jnp.maximum(_scatter(shifts, usual), colour), 1
-        )
-        priced = jax.tree.map(lambda part: _take(part, terms), prices)
-        kept = _prune(factor, values, inverse, inflation, priced, rows)
-
-        inside = _of_chosen(
-            values, jnp.diag(inverse) * inflation, left, factor.count, rows
-        )
-        estimates, errors, gains = jax.tree.map(
-            lambda outside, inside: _put(outside, terms, inside),
-            _of_others(factor, rows, colour),
-            inside,
-        )
-        errors = jnp.where(errors < np.inf, errors * units, np.inf)
-        chosen = _put(jnp.zeros_like(wanted), terms, kept)
-        fit = Fit(
-            chosen,
-            estimates * units,
-            errors,
-            gains,
-            residual,
-            _is_blind(factor, scales > 0, room),
-        )
-        return fit, chosen, (count == 0) | (kept.sum() < factor.count), count + 1
-
-    blank = Fit(
-        equation.start, scales, scales, scales, equation.target, jnp.array(False)
-    )
-    start = (blank, equation.start, jnp.array(True), 0)
+    start = (first, problem.blank, jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(lambda carry: carry[2], one_round, start)[0]
 
 
-def _take(values: Columns, terms: Array) -> Slots:
-    """The slots' values, and 0 for an empty slot."""
-    return values.at[terms].get(mode="fill", fill_value=0)
+def _scale(design: Design, equation: Equation, rows: Scalar, slots: int) -> _Scaled:
+    target, cross, slack, prices, _ = equation
+    scales, size = jnp.sqrt(ratio(1, design.squares)), jnp.linalg.norm(target)
+    units, table = scales * size, jnp.zeros((slots, len(scales) + 1))
+    prices = prices._replace(
+        usual=ratio(prices.usual, units), spread=ratio(prices.spread, units**2)
+    )
+    # However many the rows, a term must explain a fair part of the slack.
+    pivots = jnp.append(scales > 0, 1 + ratio(slack, size**2) * rows / 500)
+    cross = jnp.append(ratio(cross * scales, size), 1)
+    empty = jnp.full(slots, len(scales))
+    blank = _Factor(empty, jnp.array(0), table, table, pivots, cross)
+    room = jnp.minimum(slots, rows - jnp.maximum(2, rows // 8))
+    return _Scaled(design, target, scales, size, prices, blank, rows, room)
 
 
-def _put(values: Columns, terms: Array, new: Slots) -> Columns:
-    return values.at[terms].set(new, mode="drop")
+def _assess(problem: _Scaled, factor: _Factor, cautious: Array) -> Fit:
+    """The fit of the factor's terms, with those that do not pay no longer chosen."""
+    terms, left, rows = factor.terms, factor.pivots[-1], problem.rows
+    values, inverse = _solve(factor)
+    residual, scores = _leave(problem, factor, values)
+    colour = _colour(residual, rows)
+    white = jnp.diag(inverse) * _misfit(left, rows) / (rows - factor.count)
+    inflation = jnp.maximum(_scatter(scores @ inverse, white), colour)
+    inflation = jnp.where(cautious, inflation, 1)
+    prices = Prices(
+        *jnp.stack(problem.prices).at[:, terms].get(mode="fill", fill_value=0)
+    )
+    kept = _prune(factor, values, inverse, inflation, prices, rows)
+
+    inside = _of_chosen(values, jnp.diag(inverse) * inflation, left, factor.count, rows)
+    outside = _of_others(factor, rows, colour)
+    table = jnp.stack([*outside, 0 * problem.scales])
+    table = table.at[:, terms].set(jnp.stack([*inside, kept]), mode="drop")
+    units = problem.scales * problem.size
+    errors = jnp.where(table[1] < np.inf, table[1] * units, np.inf)
+    blind = _is_blind(factor, problem.scales > 0, problem.room)
+    return Fit(
+        table[3] > 0, table[0] * units, errors, table[2], residual * problem.size, blind
+    )
 
 
 def _misfit(left: Array, rows: Scalar) -> Array:
@@ -234,53 +242,56 @@ def _of_chosen(
     return _Worth(values, jnp.sqrt(jnp.abs(spreads) * misfit / freedom), gains)
 
 
-def _grow(
-    factor: _Factor,
-    products: Callable[[Array], Array],
-    prices: Prices,
-    wanted: Array,
-    rows: Scalar,
-    room: Scalar,
-    patience: Scalar,
-) -> _Factor:
+def _grow(problem: _Scaled, last: _Factor, wanted: Array, patience: Scalar) -> _Factor:
     """Add the `wanted` terms, then the best, until `patience` in a row have not paid."""
+    prices, scales = problem.prices, problem.scales
     urgency = jnp.where(wanted, prices.plain + prices.usual_odds, -1)
 
-    def choose(factor: _Factor, failures: Array) -> tuple:
-        free = factor.pivots[:-1] > _DEPENDENT
-        pending = (free & wanted).any()
-        merit = jax.lax.cond(
-            pending, lambda: urgency, lambda: _of_others(factor, rows).profits(prices)
-        )
-        term = jnp.argmax(jnp.where(free, merit, -np.inf))
-        failures = jnp.where(merit[term] > 0, 0, failures + 1)
-        hopeful = (failures <= patience) & (factor.pivots[-1] > RESOLUTION)
-        return (
-            factor,
-            term,
-            failures,
-            free[term] & (factor.count < room) & (pending | hopeful),
-        )
+    def products(term: Array) -> Array:
+        def afresh() -> Array:
+            row = problem.design.products(term) * scales * scales[term]
+            return jnp.append(row, problem.blank.cross[term])
 
-    def add(carry: tuple) -> tuple:
-        factor, term, failures, _ = carry
+        held = last.terms == term
+        return jax.lax.cond(held.any(), lambda: last.products[jnp.argmax(held)], afresh)
 
+    def add(factor: _Factor, term: Array) -> _Factor:
         def project(block: Array, row: Array) -> Array:
             part = jax.lax.dynamic_slice_in_dim(factor.rows, block * _BLOCK, _BLOCK)
             return row - part[:, term] @ part
 
-        row = jax.lax.fori_loop(0, -(-factor.count // _BLOCK), project, products(term))
-        row = row / jnp.sqrt(factor.pivots[term])
-        grown = _Factor(
+        whole, blocks = products(term), (factor.count + _BLOCK - 1) // _BLOCK
+        row = jax.lax.fori_loop(0, blocks, project, whole) / jnp.sqrt(
+            factor.pivots[term]
+        )
+        return _Factor(
             factor.terms.at[factor.count].set(term),
             factor.count + 1,
+            factor.products.at[factor.count].set(whole),
             factor.rows.at[factor.count].set(row),
-            (factor.pivots - row**2).at[term].set(0),
+            jnp.where(jnp.arange(len(row)) == term, 0, factor.pivots - row**2),
             factor.cross - row * row[-1],
         )
-        return choose(grown, failures)
 
-    return jax.lax.while_loop(lambda c: c[3], add, choose(factor, jnp.array(0)))[0]
+    def step(carry: tuple) -> tuple:
+        factor, failures, _ = carry
+        free = factor.pivots[:-1] > _DEPENDENT
+        pending = (free & wanted).any()
+        merit = jax.lax.cond(
+            pending,
+            lambda: urgency,
+            lambda: _of_others(factor, problem.rows).profits(prices),
+        )
+        term = jnp.argmax(jnp.where(free, merit, -np.inf))
+        failures = jnp.where(merit[term] > 0, 0, failures + 1)
+        hopeful = (failures <= patience) & (factor.pivots[-1] > RESOLUTION)
+        going = free[term] & (factor.count < problem.room) & (pending | hopeful)
+        # A loop of one trip or none: unlike a branch, it does not copy the factor.
+        factor = jax.lax.fori_loop(0, going * 1, lambda _, old: add(old, term), factor)
+        return factor, failures, going
+
+    start = (problem.blank, jnp.array(0), jnp.array(True))
+    return jax.lax.while_loop(lambda carry: carry[2], step, start)[0]
 
 
 def _solve(factor: _Factor) -> tuple[Slots, Float[Array, "slot slot"]]:
@@ -293,19 +304,23 @@ def _solve(factor: _Factor) -> tuple[Slots, Float[Array, "slot slot"]]:
 
 
 def _leave(
-    design: Design, target: Array, factor: _Factor, values: Slots
+    problem: _Scaled, factor: _Factor, values: Slots
 ) -> tuple[Array, Float[Array, "batch slot"]]:
     """The residual, and its products with each chosen column in batches of rows."""
 
-    def subtract(slot: Array, residual: Array) -> Array:
-        return residual - values[slot] * design.column(factor.terms[slot])
+    def column(slot: Array) -> Array:
+        term = factor.terms[slot]
+        return problem.design.column(term) * problem.scales[term]
 
+    def subtract(slot: Array, residual: Array) -> Array:
+        return residual - values[slot] * column(slot)
+
+    target = ratio(problem.target, problem.size)
     residual = jax.lax.fori_loop(0, factor.count, subtract, target)
 
     def multiply(slot: Array, scores: Array) -> Array:
-        parts = residual * design.column(factor.terms[slot])
-        parts = jnp.pad(parts, (0, -len(parts) % _BATCHES)).reshape(_BATCHES, -1)
-        return scores.at[:, slot].set(parts.sum(axis=1))
+        parts = jnp.pad(residual * column(slot), (0, -len(residual) % _BATCHES))
+        return scores.at[:, slot].set(parts.reshape(_BATCHES, -1).sum(axis=1))
 
     scores = jnp.zeros((_BATCHES, len(values)))
     return residual, jax.lax.fori_loop(0, factor.count, multiply, scores)
@@ -349,23 +364,21 @@ def _prune(
 ) -> Bool[Array, " slot"]:
     """The slots that remain when the least worthy is dropped until all pay."""
 
-    def choose(kept: Array, values: Slots, inverse: Array, left: Scalar) -> tuple:
-        worth = _of_chosen(
-            values, jnp.diag(inverse) * inflation, left, kept.sum(), rows
-        )
+    def step(carry: tuple) -> tuple:
+        kept, values, inverse, left, _ = carry
+        spreads = jnp.diag(inverse)
+        worth = _of_chosen(values, spreads * inflation, left, kept.sum(), rows)
         merit = jnp.where(kept, worth.profits(prices), np.inf)
-        return kept, values, inverse, left, jnp.argmin(merit), merit.min() < 0
-
-    def drop(carry: tuple) -> tuple:
-        kept, values, inverse, left, slot, _ = carry
-        shares = ratio(inverse[slot], inverse[slot, slot])
-        return choose(
-            kept.at[slot].set(False),
+        slot = jnp.argmin(merit)
+        shares = ratio(inverse[slot], spreads[slot])
+        return (
+            kept & ((jnp.arange(len(kept)) != slot) | ~(merit[slot] < 0)),
             values - shares * values[slot],
             inverse - jnp.outer(shares, inverse[slot]),
-            left + ratio(values[slot] ** 2, inverse[slot, slot]),
+            left + ratio(values[slot] ** 2, spreads[slot]),
+            merit[slot] < 0,
         )
 
     filled = jnp.arange(len(values)) < factor.count
-    start = choose(filled, values, inverse, factor.pivots[-1])
-    return jax.lax.while_loop(lambda carry: carry[-1], drop, start)[0]
+    start = (filled, values, inverse, factor.pivots[-1], jnp.array(True))
+    return jax.lax.while_loop(lambda carry: carry[-1], step, start)[0]
