@@ -81,6 +81,29 @@ def bridge(signals: Array, age: np.ndarray) -> Array:
     return xp.nan_to_num(xp.take_along_axis(signals, last, axis=0))
 
 
+class Blocks(NamedTuple):
+    """Runs of samples, up to `length` long, and the fold that each belongs to."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+    folds: np.ndarray
+    length: int
+
+
+def cut(lengths: np.ndarray, by_trial: bool) -> Blocks:
+    """Blocks that are dealt to the folds in turn, or else trial by trial."""
+    parts = lengths if by_trial else lengths.sum(keepdims=True)
+    size = int(np.median(parts) if by_trial else np.ceil(parts[0] / FOLDS))
+    unit = 2 ** max(size.bit_length() - 4, 0)  # few lengths, so few programs
+    length, ends = min(-(-size // unit) * unit, BLOCK), np.cumsum(parts)
+    starts = [
+        np.arange(end - n, end, length) for end, n in zip(ends, parts, strict=True)
+    ]
+    part = np.repeat(np.arange(len(parts)), [len(each) for each in starts])
+    starts, turn = np.concatenate(starts), part if by_trial else np.arange(len(part))
+    return Blocks(starts, np.minimum(starts + length, ends[part]), turn % FOLDS, length)
+
+
 class Course(NamedTuple):
     """All the samples, with their places in their trials."""
 
@@ -89,44 +112,38 @@ class Course(NamedTuple):
     usable: Bool[Array, " sample"]
     age: np.ndarray  # the samples before each in its trial
     left: np.ndarray  # and those after it
+    blocks: Blocks
     states: int
 
-    @property
-    def block(self) -> int:
-        """The length of a block. There are few of these, so few programs."""
-        size = -(-len(self.age) // FOLDS)
-        unit = 2 ** max(size.bit_length() - 4, 0)
-        return min(-(-size // unit) * unit, BLOCK)
-
     def lessons(self, most: int | None = None) -> Lessons:
-        """Every block, or the `most` of them, spread over the records."""
-        size, count = len(self.age), max(-(-len(self.age) // self.block), FOLDS)
-        chosen = (
-            np.linspace(0, count - 1, min(count, most or count)).round().astype(int)
-        )
-        rows = (self.block * chosen[:, None] + np.arange(self.block)).ravel()
-        slots, jumps = np.arange(len(rows)), np.diff(rows, prepend=-1) != 1
+        """Every block, or about the `most` samples, spread over the records."""
+        starts, ends, folds, length = self.blocks
+        count = min(len(starts), (most or len(starts) * length) // length)
+        chosen = np.linspace(0, len(starts) - 1, count).round().astype(int)
+        rows = starts[chosen, None] + np.arange(length)
+        real, rows = (rows < ends[chosen, None]).ravel(), rows.ravel()
+        rows, slots = rows.clip(max=len(self.age) - 1), np.arange(len(rows))
+        jumps = (np.diff(rows, prepend=-1) != 1) & (self.age[rows] > 0)
         heard = slots - np.maximum.accumulate(np.where(jumps, slots, -WASHOUT))
-        real, rows = (rows < size) & (heard >= WASHOUT), rows.clip(max=size - 1)
         parts = (
             self.signals[rows],
-            self.signals[(rows + 1).clip(max=size - 1), 1 : 1 + self.states],
+            self.signals[(rows + 1).clip(max=len(self.age) - 1), 1 : 1 + self.states],
             jumps | (self.age[rows] == 0),
-            self.usable[rows] & real,
+            self.usable[rows] & real & (heard >= np.minimum(self.age[rows], WASHOUT)),
         )
-        blocks = (part.reshape(-1, self.block, *part.shape[1:]) for part in parts)
-        return Lessons(*blocks, chosen % FOLDS)  # pyright: ignore[reportCallIssue]
+        blocks = (part.reshape(count, length, *part.shape[1:]) for part in parts)
+        return Lessons(*blocks, folds[chosen])  # pyright: ignore[reportCallIssue]
 
     def exam(self) -> Exam:
         """Forecasts that start evenly through each fold, and end within their block."""
-        rows = np.arange(len(self.age))
-        room = np.minimum(self.left, self.block - rows % self.block)
+        rows, sizes = np.arange(len(self.age)), self.blocks.ends - self.blocks.starts
+        ends, folds = (np.repeat(part, sizes) for part in self.blocks[1:3])
+        room = np.minimum(self.left, ends - rows)
         ready = self.age >= min(WASHOUT, np.quantile(self.age, 0.3))
         horizon = min(_HORIZON, round_up(max(int(room[ready].max()) // 2, 1)))
-        folds = rows // self.block % FOLDS
         choices = [
-            np.flatnonzero(ready & (room >= horizon) & (folds == f))
-            for f in range(FOLDS)
+            np.flatnonzero(ready & (room >= horizon) & (folds == fold))
+            for fold in range(FOLDS)
         ]
         shares = (np.arange(_FORECASTS) + 0.5) / _FORECASTS
         starts = np.stack(
@@ -164,7 +181,9 @@ def plan(records: Records, units: Units) -> Course:
     washout = xp.clip(xp.quantile(unbroken * 1.0, 0.3), 1, WASHOUT)
     usable = (unbroken >= washout) & xp.roll(complete, -1) & (age < total - 1)
     filled, states = bridge(signals, age), len(records.names)
-    return Course(filled, complete, usable, age, total - age - 1, states)
+    # Holding out whole trials tests the forecast at inputs that were not seen.
+    blocks = cut(lengths, by_trial=len(lengths) > 2 and bool(records.input_names))
+    return Course(filled, complete, usable, age, total - age - 1, blocks, states)
 
 
 def _running_maximum(values: Any) -> Any:

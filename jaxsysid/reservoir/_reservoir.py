@@ -25,7 +25,7 @@ from ._lessons import BLOCK, MEMORY, Units, bridge, columns_of, find_units, plan
 from ._network import Network, Settings, confine, features
 from ._training import GENERATION, search, train
 
-_SEARCH_SIZE, _SEARCH_BLOCKS, _SIZE = 128, 10, 500
+_SEARCH_SIZE, _SEARCH_SAMPLES, _SIZE = 128, 10 * BLOCK, 500
 _FINALISTS = 2
 _FEWEST_SAMPLES, _SHORTEST_TRIAL = 50, 10
 # A forecast is valid until its error passes this share of the spread.
@@ -264,7 +264,7 @@ def fit(
     status.throw()
     generations, small = -(-trials // GENERATION), min(size, _SEARCH_SIZE)
     tried, scores = _plain(
-        search(key, course.lessons(_SEARCH_BLOCKS), exam, small, generations)
+        search(key, course.lessons(_SEARCH_SAMPLES), exam, small, generations)
     )
     finalists = Settings(*(values[scores.argsort()[:_FINALISTS]] for values in tried))
     best = _plain(train(key, finalists, course.lessons(), exam, size, members))

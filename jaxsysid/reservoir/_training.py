@@ -19,7 +19,7 @@ GENERATION = 8
 _LOST, _ASTRAY = 0.7, 1.45
 # Noise on what a network hears in training, as multiples of its one-step error.
 _NOISES = np.array([0.2, 1, 20])
-_LOWEST = np.log(Settings(0.01, 0.08, 0.05, 0.01, 0.1))
+_LOWEST = np.log(Settings(0.01, 0.08, 0.05, 2e-4, 0.1))
 _HIGHEST = np.log(Settings(1.2, 1.3, 5.0, 1.0, 4.0))
 
 
@@ -45,9 +45,7 @@ def factorise(network: Network, lessons: Lessons) -> Float[Array, "fold column c
         r, factors = carry
         states = network.listen(r, block.signals, block.fresh)
         rows = jnp.hstack([features(block.signals, states), block.targets])
-        rows = rows * block.usable[:, None]
-        if len(lessons.folds) > FOLDS or len(rows) < width:
-            rows = jnp.vstack([factors[block.folds], rows])
+        rows = jnp.vstack([factors[block.folds], rows * block.usable[:, None]])
         return (states[-1], factors.at[block.folds].set(triangularise(rows))), None
 
     width = sum(network.weights.shape) + lessons.targets.shape[-1]
