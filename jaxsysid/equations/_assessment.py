@@ -21,7 +21,7 @@ class Assessment(eqx.Module):
     """What a fit knows beyond its coefficients. `Model` documents the first fields.
 
     Attributes:
-        decided: False if there were too few samples to check the equations.
+        decided: False if the samples were too few or too far apart to check the fit.
         problem, menu, chosen: The choice of terms, from which others can be made.
         searched: Whether the terms came from that choice, and not from a given solver.
     """
@@ -139,8 +139,7 @@ def weigh(
 ) -> tuple[Float[Array, "state term"], Float[Array, "state term"]]:
     """The coefficients' standard errors, and the log odds for each term."""
     xp = namespace(unknowns, menu, subset)
-    variances = xp.diag(unknowns.tie(unknowns.tie(subset.covariance).T))
-    errors = xp.abs(fold(unknowns.place(xp.sqrt(xp.maximum(variances, 0))), is_complex))
+    errors = xp.abs(fold(unknowns.errors(subset.covariance), is_complex))
     odds = xp.where(xp.isfinite(menu.prices), (subset.gains - menu.prices) / 2, 0)
     odds = fold(unknowns.place(odds), is_complex)
     return errors, xp.maximum(odds.real, odds.imag) if is_complex else odds

@@ -34,6 +34,8 @@ Fit = tuple[Array, Assessment]
 
 # The most unknowns that are fitted jointly, and the fewest terms left to an equation.
 _JOINT, _FEWEST_TERMS = 256, 24
+# The most motion between samples, in standard deviations, that may go unseen.
+_UNRESOLVED = 0.5
 
 
 @staged("lengths", "form")
@@ -164,8 +166,10 @@ def _by_denoising(
         values = differentiable(seen, basis, unknowns, estimate, free)
         subset = subset._replace(values=values)
     failures = _failures(estimate.undefined, count <= unknowns.terms.size)
+    # Steps that are not resolved get so little weight that any residual passes.
+    resolved = seen.aliasing**2 @ track.linked <= _UNRESOLVED**2 * track.linked.sum()
     return _conclude(
-        unknowns, problem, menu, subset, adequate, True, failures, track.is_complex
+        unknowns, problem, menu, subset, adequate, resolved, failures, track.is_complex
     )
 
 

@@ -13,7 +13,7 @@ def test_intervals_cover_the_truth(lorenz):
     library = Polynomial(2)
     exact = jsi.identify(lorenz.xs[:1000], 0.01, library=library).coefficients
     covered = []
-    for seed in range(60):
+    for seed in range(200):
         model = jsi.identify(lorenz.noisy(0.05, seed)[:1000], 0.01, library=library)
         error = np.abs(model.coefficients - exact)
         covered.append((error <= 1.96 * model.standard_errors)[exact != 0])
@@ -50,6 +50,14 @@ def test_a_missing_term_or_force_is_not_adequate(
     model = jsi.identify(xs, 0.01)
     assert not model.adequate
     assert np.count_nonzero(model.coefficients) <= 9
+
+
+def test_bursts_that_the_sampling_misses_are_not_adequate():
+    ts = np.arange(1000) * 0.1
+    phase = ts + 25 * np.cumsum(np.sin(0.2 * ts) > 0.6) * 0.1
+    model = jsi.identify(np.c_[np.cos(phase), np.sin(phase)], ts)
+    assert not model.adequate
+    assert "too few samples" in str(model)
 
 
 @pytest.mark.parametrize("seed", range(3))
