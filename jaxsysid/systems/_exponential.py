@@ -43,10 +43,12 @@ class Exponential(diffrax.AbstractAdaptiveSolver):
 
     Attributes:
         vectors: The eigenvectors and their inverse, or None for a single field.
+        limit: The size past which waves at the scale of the grid are a blow-up.
     """
 
     rates: Complex[Array, "field *modes"]
     vectors: Complex[Array, "2 field field *modes"] | None
+    limit: Float[Array, ""]
     shape: tuple[int, ...] = eqx.field(static=True)
     real: bool = eqx.field(static=True)
 
@@ -57,6 +59,7 @@ class Exponential(diffrax.AbstractAdaptiveSolver):
         """For states like `parts`, and times in units of `span`."""
         axes, several = len(equations.lengths), len(equations.names) > 1
         self.shape, self.real = parts.shape[-axes:], parts.ndim == axes + several
+        self.limit = 100 * jax.lax.stop_gradient(jnp.abs(parts).max())
         matrix = span * equations.linear_part(
             Waves(self.shape, equations.lengths, self.real)
         )
@@ -110,7 +113,17 @@ class Exponential(diffrax.AbstractAdaptiveSolver):
         y1, error = (
             self._to_state(z).reshape(y0.shape) for z in (fine, (coarse - fine) / 15)
         )
+        y1 = jnp.where(self._is_unresolved(y1, fine), np.nan, y1)
         return y1, error, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+
+    def _is_unresolved(self, y: Array, z: Array) -> Array:
+        """Whether the shortest waves have exploded, as in an ill-posed equation.
+
+        Steps would only shrink from then on, long before anything overflowed.
+        """
+        power = (z.real**2 + z.imag**2).sum(axis=0)
+        resolved = power.sum(where=self._waves.unaliased)
+        return (jnp.abs(y).max() > self.limit) & (resolved < 0.01 * power.sum())
 
     @property
     def _waves(self) -> Waves:

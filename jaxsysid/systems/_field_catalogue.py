@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from ..core import as_count, namespace
+from ..core import as_count, is_traced, namespace
 from ._catalogue import parameter
 from ._fields import FieldFlow, Jet, PeriodicPde, Waves, solenoidal
 
@@ -22,6 +22,14 @@ class _Classic(FieldFlow):
     names: ClassVar[tuple[str, ...]]
     axes: ClassVar[str]
     velocity: ClassVar[tuple[int, ...]]
+
+    def __check_init__(self) -> None:
+        if not is_traced(self.length) and not np.all(
+            np.isfinite(self.length) & (self.length > 0)
+        ):
+            raise ValueError(
+                f"`length` must be positive and finite, not {self.length}."
+            )
 
     @abc.abstractmethod
     def _terms(self) -> list[dict[str, Any]]:

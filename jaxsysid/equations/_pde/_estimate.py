@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ...core import is_traced, namespace
 from .._control import Array, frozen, iterate, one_by_one, ratio
@@ -100,18 +100,21 @@ def _settle(boxes: Sequence[Rows], design: Design, unknowns: Unknowns) -> Estima
     subset = Subset(nothing, zeros, zero, zero, np.zeros((size, size)), zeros)
     first = Estimate(posed, subset, np.zeros((), int))
     last = iterate(lambda estimate: estimate.rounds < _ROUNDS, step, first)
-    return _without_truncation(last, boxes[0].truncation * design.corrections.ravel())
+    return _without_truncation(last, boxes[0].truncation, design.corrections.ravel())
 
 
-def _without_truncation(found: Estimate, errors: Float[Array, " unknown"]) -> Estimate:
-    """Bar the chosen terms that are within the `errors` of finite differences.
+def _without_truncation(
+    found: Estimate, error: Float[Array, ""], corrections: Bool[Array, " unknown"]
+) -> Estimate:
+    """Bar the terms within the `error` of finite differences, if one has its form.
 
     The data of such a solver do obey these terms. They are taken out last, so that the
     search does not imitate them with others.
     """
     xp, (problem, menu, signals, *_) = namespace(found), found.posed
     sizes = found.subset.values**2 * xp.diag(problem.gram)[:-1]
-    slight = found.subset.chosen & (sizes < (2 * errors) ** 2 * signals)
+    slight = found.subset.chosen & (sizes < (2 * error) ** 2 * signals)
+    slight &= (slight & corrections).any()
     menu = menu._replace(prices=xp.where(slight, np.inf, menu.prices))
     subset = fit_subset(problem, menu, found.subset.chosen)
     return found._replace(posed=found.posed._replace(menu=menu), subset=subset)

@@ -108,6 +108,7 @@ def _interpolate(
         np.take_along_axis(part, nearest, axis=1).reshape(4, -1)
         for part in (near, offsets)
     )
+    near[:, nearest[:, 0].sum(axis=0) > 1] = np.nan  # a gap this wide is a region
     others = (np.delete(offsets, node, axis=0) for node in range(4))
     return sum(
         value * (rest / (rest - offset[None])).prod(axis=0)

@@ -126,11 +126,12 @@ def _failures(patches: Sequence[Patch], setting: Setting) -> dict[str, Array]:
         reason = "Under a transform, `u` and `inputs` must hold no NaN or infinity."
         failures[reason] = ~xp.stack(finite).all()
     for name, channels in zip(setting.fields, channels_of(setting), strict=False):
-        spread = sum(patch.surveys[c].spread for patch in patches for c in channels)
+        seen = [patch.surveys[channel] for patch in patches for channel in channels]
+        varies = xp.stack([each.spread > 1e-14 * xp.abs(each.mean) for each in seen])
         reason = (
             f"The field {name!r} is constant, so it shows no equation. Leave it out."
         )
-        failures[reason] = spread == 0
+        failures[reason] = ~varies.any()
     return failures
 
 
