@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self, final
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Inexact, Real
@@ -155,13 +156,9 @@ class Model(eqx.Module):
                 raise ValueError(f"The model has no {name!r}; choose from {known}.")
         self._require_single()
         chosen = np.outer(np.array(self.names) == state, np.array(self.terms) == term)
-
-        def family(value: ArrayLike) -> Self:
-            xp = namespace(value, self.coefficients)
-            coefficients = xp.where(chosen, value, self.coefficients)
-            return dataclasses.replace(self, coefficients=coefficients, assessment=None)
-
-        return family
+        # A pytree, so that every model and coefficient shares one compiled sweep.
+        bare = dataclasses.replace(self, assessment=None)
+        return jax.tree_util.Partial(_with_coefficient, bare, chosen)
 
     def alternatives(self, largest: int | None = None) -> dict[int, Self]:
         """The best model found with each number of fitted terms.
@@ -242,6 +239,27 @@ class Model(eqx.Module):
                 "`jax.tree.map(lambda leaf: leaf[index], model)`."
             )
 
+    def _require_width(self, width: int, inputs: bool) -> None:
+        names, blocks = (
+            (self.input_names, len(self.form.input_shifts))
+            if inputs
+            else (self.names, self.form.depth)
+        )
+        if width * blocks != len(names):
+            kind = "`inputs`" if inputs else "measured variables"
+            raise ValueError(
+                f"The model has {len(names) // blocks} {kind}, but got {width}."
+            )
+
+
+def _with_coefficient(
+    model: Model, chosen: Bool[Array, "state term"], value: ArrayLike
+) -> Any:
+    xp = namespace(value, chosen, model.coefficients)
+    return dataclasses.replace(
+        model, coefficients=xp.where(chosen, value, model.coefficients)
+    )
+
 
 class _SeriesModel(Model):
     """A `Model` whose terms come from a library of functions of the state."""
@@ -299,18 +317,6 @@ class _SeriesModel(Model):
 
     def _rivals(self) -> Iterator[tuple[Bool[np.ndarray, "state term"], ...]]:
         return self._fitted.rivals()
-
-    def _require_width(self, width: int, inputs: bool) -> None:
-        names, blocks = (
-            (self.input_names, len(self.form.input_shifts))
-            if inputs
-            else (self.names, self.form.depth)
-        )
-        if width * blocks != len(names):
-            kind = "`inputs`" if inputs else "measured variables"
-            raise ValueError(
-                f"The model has {len(names) // blocks} {kind}, but got {width}."
-            )
 
     def _order_of(self, records: Records) -> np.ndarray:
         """The columns of the variables: by name if they match, else in order."""

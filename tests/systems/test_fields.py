@@ -135,7 +135,7 @@ def test_sweeps_and_gradients_reach_the_parameters():
     def height(viscosity):
         return jsi.simulate(Burgers(viscosity, 2 * np.pi), start, TS).xs[-1, 16]
 
-    heights = jax.vmap(height)(np.array([0.499, 0.5, 0.501, -1]))
+    heights = np.asarray(jax.vmap(height)(np.array([0.499, 0.5, 0.501, -1])))
     assert heights[1] == pytest.approx(cole_hopf(0.5, TS, x)[-1, 16], rel=1e-6)
     assert np.isnan(heights[3])
     difference = (heights[2] - heights[0]) / 0.002

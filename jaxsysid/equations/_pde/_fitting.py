@@ -1,6 +1,8 @@
 """From boxes of samples to rows, and from rows to coefficients."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,9 +19,11 @@ from ._design import channels_of, find_design
 from ._estimate import estimate, find_unknowns
 from ._gaps import complete_boxes, unbroken
 from ._reading import Box, Trials
-from ._rows import Patch, Rows, make_rows
+from ._rows import Patch, Rows, make_rows, rows_wanted
 from ._structure import cut_at_seams
-from ._survey import survey
+from ._survey import choose_counts, survey
+
+_LARGEST_MATRIX = 2**19
 
 
 def usable_boxes(trials: Trials) -> list[Box]:
@@ -40,7 +44,36 @@ def usable_boxes(trials: Trials) -> list[Box]:
     return sorted(boxes, key=lambda box: -box.variables[0].size)
 
 
-def make_patch(box: Box, setting: Setting) -> Patch:
+def make_patches(
+    boxes: Sequence[Box], setting: Setting
+) -> tuple[list[Patch], tuple[tuple[Axis, ...], ...]]:
+    """The boxes as patches, and their axes.
+
+    An axis with many waves is cut up, or its cost would grow as its length squared.
+    """
+    patches, axes, pending = [], [], list(boxes)
+    while pending:
+        box = pending.pop(0)
+        patch = _make_patch(box, setting)
+        bounds = choose_counts(patch.surveys, box.axes, rows_wanted(box.axes))[1]
+        sizes = np.multiply(bounds, list(map(len, box.axes)))
+        if sizes.max() <= _LARGEST_MATRIX:
+            patches.append(patch)
+            axes.append(box.axes)
+            continue
+        longest, count = (
+            sizes.argmax(),
+            1 + math.isqrt(2 * sizes.max() // _LARGEST_MATRIX),
+        )
+        ends = np.linspace(0, len(box.axes[longest]), count + 1).astype(int)
+        before = [slice(None)] * longest
+        pending += [
+            box.part(*before, slice(*pair)) for pair in itertools.pairwise(ends)
+        ]
+    return patches, tuple(axes)
+
+
+def _make_patch(box: Box, setting: Setting) -> Patch:
     """The real and imaginary parts of the box's variables, with the fields surveyed."""
     channels = [
         part if is_traced(part) else np.ascontiguousarray(part)

@@ -14,7 +14,7 @@ from ._axes import Axis
 from ._basis import FieldBasis
 from ._candidates import AXES, Setting
 from ._design import channels_of
-from ._fitting import fit, make_patch, usable_boxes, weak_rows
+from ._fitting import fit, make_patches, usable_boxes, weak_rows
 from ._model import PdeModel
 from ._reading import Box, read_grid, read_trials
 from ._rows import Patch
@@ -74,9 +74,8 @@ def identify_pde(
     complexes = tuple(np.any(kinds, axis=0).tolist())
     setting = Setting(trials.fields, trials.inputs, complexes, flags, *limits)
     _require_room(setting)
-    axes = tuple(box.axes for box in boxes)
     with np.errstate(over="ignore", invalid="ignore"):
-        patches = [make_patch(box, setting) for box in boxes]
+        patches, axes = make_patches(boxes, setting)
         failures = _failures(patches, setting)
         Status.of(failures).throw()
         velocity, missed = _find_velocity(incompressible, patches[0], axes[0], setting)

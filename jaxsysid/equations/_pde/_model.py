@@ -20,7 +20,7 @@ from ._fitting import (
     candidate_places,
     explained,
     express,
-    make_patch,
+    make_patches,
     usable_boxes,
     weak_rows,
 )
@@ -92,9 +92,8 @@ class PdeModel(Model, FieldFlow):
         self._require_single()
         setting = self.basis.setting
         trials = read_trials(data, t, inputs, self.grid, self.periodic, setting)
-        boxes = usable_boxes(trials)
-        patches = [make_patch(box, setting) for box in boxes]
-        rows = weak_rows(patches, axes=tuple(b.axes for b in boxes), setting=setting)
+        patches, axes = make_patches(usable_boxes(trials), setting)
+        rows = weak_rows(patches, axes=axes, setting=setting)
         return explained(rows, self._candidates())
 
     def _candidates(self) -> Float[Array, " candidate"]:

@@ -70,10 +70,16 @@ class Rows(NamedTuple):
         return ratio(self.power - level, self.power).clip(0)
 
 
+def rows_wanted(axes: Sequence[Axis]) -> int:
+    """As many rows as the size of a box repays."""
+    samples = math.prod(map(len, axes))
+    return int(np.clip(samples // 128, _FEWEST_ROWS[len(axes)], _MOST_ROWS))
+
+
 def make_rows(patch: Patch, axes: Sequence[Axis], design: Design) -> Rows:
-    """As many rows as the size of a box repays, where its fields are strongest."""
+    """The rows of one box, at the scales where its fields are strongest."""
     xp, samples = namespace(patch), patch.channels[0].size
-    wanted = int(np.clip(samples // 128, _FEWEST_ROWS[len(axes)], _MOST_ROWS))
+    wanted = rows_wanted(axes)
     counts, bounds = choose_counts(patch.surveys, axes, wanted)
     require_memory(
         32 * samples + 16 * (math.prod(bounds) + 4 * wanted) * design.columns,
