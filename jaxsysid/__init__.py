@@ -23,7 +23,7 @@ from .equations import (  # noqa: E402
     identify_pde,
     refine,
 )
-from .io import read  # noqa: E402
+from .io import load, read, save  # noqa: E402
 from .koopman import Relaxation, Spectrum, edmd, relaxation, spectral_measure  # noqa: E402
 from .systems import simulate  # noqa: E402
 
@@ -41,12 +41,14 @@ __all__ = [
     "identify",
     "identify_map",
     "identify_pde",
+    "load",
     "networks",
     "plot",
     "read",
     "refine",
     "relaxation",
     "reservoir",
+    "save",
     "simulate",
     "sparse",
     "spectral_measure",

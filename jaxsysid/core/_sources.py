@@ -1,6 +1,7 @@
 """Turning each thing that users pass as data into trials of one length."""
 
 import dataclasses
+import math
 import sys
 from typing import Any
 
@@ -8,7 +9,9 @@ import numpy as np
 
 from ._checks import as_numeric
 from ._tracing import is_traced
-from ._trajectory import Trajectory
+from ._trajectory import Trajectory, default_names
+
+_TRIAL_DIMENSIONS = ("trial", "trajectory", "run", "member")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,9 +25,13 @@ class Source:
 
 def is_pandas(value: Any, *kinds: str) -> bool:
     """Whether `value` is one of these pandas classes, without importing pandas."""
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(
-        value, tuple(getattr(pandas, kind) for kind in kinds)
+    return _is_from("pandas", value, kinds)
+
+
+def _is_from(package: str, value: Any, kinds: tuple[str, ...]) -> bool:
+    module = sys.modules.get(package)
+    return module is not None and isinstance(
+        value, tuple(getattr(module, kind) for kind in kinds)
     )
 
 
@@ -42,7 +49,7 @@ def split(data: Any) -> list[Any]:
 
 
 def read_source(member: Any, argument: str) -> Source:
-    """One array, `Trajectory`, Series or DataFrame."""
+    """One array, `Trajectory`, Series, DataFrame, DataArray or Dataset."""
     if isinstance(member, Trajectory):
         length = member.ts.shape[-1]
         values = as_numeric(member.xs, argument).reshape(-1, length, len(member.names))
@@ -51,6 +58,8 @@ def read_source(member: Any, argument: str) -> Source:
         member = member.to_frame()
     if is_pandas(member, "DataFrame"):
         return _read_frame(member, argument)
+    if _is_from("xarray", member, ("DataArray", "Dataset")):
+        return _read_labelled(member, argument)
     values = as_numeric(member, argument)
     if not 1 <= values.ndim <= 3:
         raise ValueError(
@@ -76,6 +85,41 @@ def _read_frame(frame: Any, argument: str) -> Source:
     unnamed = list(frame.columns) == list(range(frame.shape[1]))
     names = None if unnamed else tuple(map(str, frame.columns))
     return Source(values[None], frame.index if timed else None, names)
+
+
+def _read_labelled(data: Any, argument: str) -> Source:
+    """An xarray object, whose state spans every dimension but time and trials."""
+    times = [dim for dim in data.dims if str(dim).lower() in ("t", "time")]
+    trials = [dim for dim in data.dims if str(dim).lower() in _TRIAL_DIMENSIONS]
+    if len(times) != 1:
+        raise ValueError(
+            f'`{argument}` needs one dimension named "time" or "t", but has '
+            f"{tuple(data.dims)}. Use its `rename`."
+        )
+    time, leading = times[0], [*trials, *times]
+    arrays = data.data_vars.values() if hasattr(data, "data_vars") else [data]
+    blocks, names = [], []
+    for array in (array for array in arrays if time in array.dims):
+        lacking = {dim: data.sizes[dim] for dim in trials if dim not in array.dims}
+        array = array.expand_dims(lacking).transpose(*leading, ...)
+        values, others = as_numeric(array.values, argument), array.dims[len(leading) :]
+        size = math.prod(values.shape[len(leading) :])
+        blocks.append(values.reshape(-1, data.sizes[time], max(size, 1)))
+        name = "x" if array.name is None else str(array.name)
+        if (
+            len(others) == 1
+            and len(arrays) == 1
+            and array[others[0]].dtype.kind in "OU"
+        ):
+            names.extend(map(str, array[others[0]].values))
+        else:
+            plain = others or array.name is None
+            names.extend(default_names(size, name) if plain else [name])
+    if not blocks:
+        raise ValueError(f"No variable of `{argument}` depends on {time!r}.")
+    values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=2)
+    clock = data[time].values if time in data.coords else None
+    return Source(values, clock, tuple(names))
 
 
 def require_no_infinity(values: Any, argument: str) -> None:

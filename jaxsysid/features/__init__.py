@@ -1,7 +1,7 @@
 """Libraries: the functions of a state that equations and spectra are built from."""
 
 from ._basis import Basis, Group, Points
-from ._custom import Custom
+from ._custom import Custom, NamedFunction
 from ._kernels import RadialBasis, RandomFourier
 from ._library import Library
 from ._powers import Constant, Polynomial, PowerSeries, Time
@@ -16,6 +16,7 @@ __all__ = [
     "Fourier",
     "Group",
     "Library",
+    "NamedFunction",
     "PhasePairs",
     "Points",
     "Polynomial",

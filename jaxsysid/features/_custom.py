@@ -58,7 +58,7 @@ class Custom(Library):
                 )
         self.labels = tuple(functions)
         self.table = _Functions(
-            tuple(map(_Function, functions.values())),
+            tuple(map(NamedFunction, functions, functions.values())),
             tuple(map(_arity, functions.values())),
         )
 
@@ -88,13 +88,15 @@ class Custom(Library):
         return labels
 
 
-class _Function(eqx.Module):
+class NamedFunction(eqx.Module):
     """A callable whose arrays are leaves and whose code is not, as `jax.jit` needs."""
 
     arrays: Any
     code: Any = eqx.field(static=True)
+    name: str = eqx.field(static=True)
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self.name = name
         self.arrays, self.code = eqx.partition(function, eqx.is_array)
 
     def __call__(self, *arguments: Any) -> Any:

@@ -1,5 +1,6 @@
-"""Reading users' files."""
+"""Reading users' files, and storing results."""
 
 from ._read import read
+from ._store import load, save
 
-__all__ = ["read"]
+__all__ = ["load", "read", "save"]

@@ -2,9 +2,13 @@
 
 import csv
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
+
+from ._dates import DATE
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMENT = "#%"
@@ -12,7 +16,7 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _VALUE = re.compile(r"[-+−]?[.,]?\d[-+\d.,:/eETZ ]*|[-+]?inf", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 TIME_NAME = re.compile(
-    r"(t|time|timestamp|datetime|date|year|day|seconds?)([\s_]*[(\[/].*|[\s_]+[mµun]?s)?",
+    r"(t|ts|tt|times?|timestamp|datetime|date|year|day|seconds?)([\s_]*[(\[/].*|[\s_]+[mµun]?s)?",
     re.IGNORECASE,
 )
 
@@ -81,7 +85,9 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
 def _is_data(cells: list[str]) -> bool:
     """Whether a row holds a number and, unless it is mostly numbers, nothing else."""
     filled = [cell for cell in cells if cell.lower() not in _MISSING]
-    numbers = sum(bool(_VALUE.fullmatch(cell)) for cell in filled)
+    numbers = sum(
+        bool(_VALUE.fullmatch(cell) or DATE.fullmatch(cell)) for cell in filled
+    )
     return 2 * numbers >= max(len(filled), 1) and not TIME_NAME.fullmatch(cells[0])
 
 
@@ -150,19 +156,19 @@ def _decimal_mark(table: Table, indices: list[int]) -> str:
     return "," if commas else "."
 
 
-def dates(table: Table, index: int) -> Any:
-    """A column of ISO 8601 dates as seconds from the first; None if it has none."""
-    import pandas as pd
+def is_even_clock(ts: Float[np.ndarray, " row"]) -> bool:
+    """Whether some values rise evenly."""
+    steps = np.diff(ts)
+    return len(steps) > 1 and bool(
+        abs(steps - steps.mean()).max() < 0.05 * steps.mean()
+    )
 
-    column = table.columns[index]
-    if not re.match(r"\d+[-/.]\d+[-/.]\d+(\s|T|$)", column[0]):
-        return None
-    stamps = pd.to_datetime(list(column), format="ISO8601", utc=True, errors="coerce")
-    if stamps.hasnans:
-        row = int(stamps.isna().argmax())
+
+def require_rising(ts: Float[np.ndarray, " row"], place: Callable[[int], str]) -> None:
+    """Refuse times out of order; `place` says where a row is in the file."""
+    wrong = ~np.isfinite(ts) | (np.diff(ts, prepend=-np.inf) <= 0)
+    if wrong.any():
         raise ValueError(
-            f"line {table.lines[row]} has the date {column[row]!r}. Write dates as "
-            "year-month-day, which cannot be misread"
+            f"the time {place(int(wrong.argmax()))} is missing, or not after the one "
+            "before. Sort the rows or, if a column labels trials, name it with `trial`"
         )
-    moments = stamps.tz_convert(None).to_numpy()
-    return (moments - moments[0]) / np.timedelta64(1, "s")

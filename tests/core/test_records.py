@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 from jaxsysid import Trajectory
 from jaxsysid.core import Status, read_records
@@ -122,3 +123,18 @@ def test_the_import_is_light():
     heavy = "{'matplotlib', 'pandas', 'sympy', 'networkx'}"
     program = f"import sys, jaxsysid; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_xarray_objects_carry_their_times_trials_and_names():
+    values, ts = np.arange(24.0).reshape(2, 3, 4), np.arange(4) / 2
+    coordinates = {"state": ["p", "q"], "time": ts}
+    array = xr.DataArray(values, dims=["state", "trial", "time"], coords=coordinates)
+    for data in array, array.to_dataset("state").assign(gain=2):
+        records = read_records(data)
+        assert (records.names, records.lengths) == (("p", "q"), (4, 4, 4))
+        np.testing.assert_array_equal(records.xs, values.reshape(2, 12).T)
+        np.testing.assert_array_equal(records.ts, np.tile(ts, 3))
+    with pytest.raises(ValueError, match='named "time"'):
+        read_records(array.rename(time="frame"))
+    with pytest.raises(ValueError, match="`t` is missing"):
+        read_records(array.drop_vars("time"))
