@@ -21,6 +21,7 @@ from ..core import (
     round_up,
     under_jit,
 )
+from ..equations._control import settle
 from ..systems._control import Tolerance
 from ..systems._dop853 import dense_step
 from ._arguments import (
@@ -182,10 +183,8 @@ def _in_batches(sweep: _Sweep, values: Any) -> list[Any]:
     if is_traced(sweep, values) or under_jit():
         parts = jax.lax.map(lambda batch: _run(sweep, batch), batches)
     else:
-        runs = [
-            jax.device_get(_run(sweep, b)) for b in progress(batches, "bifurcation")
-        ]
-        parts = map(np.stack, zip(*runs, strict=True))
+        runs = [settle(_run(sweep, b)) for b in progress(batches, "bifurcation")]
+        parts = map(namespace(runs).stack, zip(*runs, strict=True))
     return [
         namespace(part).reshape(part, (-1, *part.shape[2:]))[: len(values)]
         for part in parts

@@ -120,7 +120,7 @@ def _solve(
     system: Any, given: Array, box: Array, t: Array, period: int, discrete: bool
 ) -> tuple[Array, Array, Array, Array]:
     like, (low, high) = given[0], jnp.sort(jax.vmap(flatten)(box), axis=0)
-    size = jnp.where(high > low, (high - low) / 2, jnp.abs(high))
+    size = jnp.where(high > low, (high - low) / 2, 10 * jnp.abs(high))
     centre, size = jax.lax.stop_gradient(
         ((low + high) / 2, jnp.where(size > 0, size, 1))
     )
@@ -138,7 +138,13 @@ def _solve(
     draws = np.random.default_rng(0).uniform(-1, 1, (_DRAWN, len(size)))
     draws[_DRAWN // 3 :] *= 3
     starts = (jax.vmap(flatten)(given) - centre[None]) / size[None]
-    zs, found = _newton(residual, jnp.concatenate([starts, draws]))
+    starts = jnp.concatenate([starts, draws])
+    typical = jax.lax.stop_gradient(
+        jnp.nanmedian(jnp.abs(jax.vmap(residual)(starts)), 0)
+    )
+    zs, found = _newton(
+        lambda z: residual(z) / jnp.where(typical > 0, typical, 1), starts
+    )
     same = jnp.abs(zs[:, None] - zs[None]).max(axis=2) < _SAME
     found &= ~jnp.tril(same & found[None], -1).any(axis=1)
     order = jnp.argsort(jnp.where(found, zs[:, 0], np.inf))
@@ -150,7 +156,11 @@ def _solve(
     eigenvalues = jnp.linalg.eigvals(jnp.nan_to_num(jacobians))
     growth = jnp.abs(eigenvalues) - 1 if discrete else eigenvalues.real
     eigenvalues = jnp.take_along_axis(eigenvalues, jnp.argsort(-growth, axis=1), axis=1)
-    stable = found & (growth.max(axis=1) < -1e-12 * jnp.abs(eigenvalues).max(axis=1))
+    # A multiple root is found only so closely, and its zero eigenvalue likewise.
+    neutral = 10 * _CONVERGED * (1 if discrete else typical.min())
+    stable = found & (
+        growth.max(axis=1) < -neutral - 1e-14 * jnp.abs(eigenvalues).max(axis=1)
+    )
     states = jax.vmap(lambda x: unflatten(x, like).ravel())(xs)
     padded = (jnp.where(found[:, None], part, np.nan) for part in (states, eigenvalues))
     return *padded, stable, found  # pyright: ignore[reportReturnType]
@@ -160,13 +170,11 @@ def _newton(
     residual: Any, starts: Float[Array, "start state"]
 ) -> tuple[Float[Array, "start state"], Bool[Array, " start"]]:
     """Where damped steps lead from each start, and whether that is a root."""
-    typical = jnp.nanmedian(jnp.abs(jax.vmap(residual)(starts)), axis=0)
-    typical = jax.lax.stop_gradient(jnp.where(typical > 0, typical, 1))
 
     @jax.vmap
     def correction(z: Array) -> tuple[Array, Array]:
-        values = residual(z) / typical
-        jacobian = jax.lax.stop_gradient(jax.jacfwd(residual)(z)) / typical[:, None]
+        values = residual(z)
+        jacobian = jax.lax.stop_gradient(jax.jacfwd(residual)(z))
         # The pseudo-inverse also serves where fixed points fill a line.
         return jnp.linalg.pinv(jnp.nan_to_num(jacobian), rtol=1e-14) @ values, values
 

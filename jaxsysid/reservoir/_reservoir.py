@@ -23,10 +23,9 @@ from ..core import (
 )
 from ._lessons import BLOCK, MEMORY, Units, bridge, columns_of, find_units, plan
 from ._network import Network, Settings, confine, features
-from ._training import GENERATION, search, train
+from ._training import CANDIDATES, FINALISTS, GENERATION, search, train
 
 _SEARCH_SIZE, _SEARCH_SAMPLES, _SIZE = 128, 10 * BLOCK, 500
-_FINALISTS = 2
 _FEWEST_SAMPLES, _SHORTEST_TRIAL = 50, 10
 # A forecast is valid until its error passes this share of the spread.
 _VALID = 0.4
@@ -40,10 +39,12 @@ class Reservoir(Map):
     one that a history leads to.
 
     Attributes:
-        settings, ridge, noise: What the search chose. The noise was added in training.
+        shares: The weight of each member's prediction, from the best down.
+        settings, ridge, noise: What the search chose for each. The noise was added to
+            the variables in training.
         errors: The mean error of the best member's held-out forecasts at each step
             ahead, as a share of the data's spread.
-        trials, scores: All the settings that were tried, and their mean log errors.
+        trials, scores: All the settings that were tried, and their scores; lower is better.
     """
 
     network: Network
@@ -227,10 +228,10 @@ def fit(
 ) -> Reservoir:
     """An echo-state network that forecasts `data`, with settings that it finds itself.
 
-    The last fifth of every trial is held out. Small networks of many settings are
-    fitted to the rest, and ranked by the mean log error of their free runs through it.
-    A network of the full `size` then takes the best settings, chooses its ridge in the
-    same way, and is fitted to all the data.
+    Small networks of many settings are ranked by their free runs on held-out data, in
+    five-fold cross-validation. Five networks of the full `size` then try the best
+    settings, with and without noise in training, and the best `members` of them are
+    fitted to all the data. Their predictions are averaged.
 
     Args:
         data: Evenly sampled records, in any form that `identify` takes. NaN marks a
@@ -248,6 +249,8 @@ def fit(
     )
     size, trials = as_count(size, "size", 1), as_count(trials, "trials", 1)
     members = as_count(members, "members", 1)
+    if members > CANDIDATES:
+        raise ValueError(f"`members` must be at most {CANDIDATES}, not {members}.")
     _require_feasible(records, key, size)
     units = find_units(columns_of(records))
     course = plan(records, units)
@@ -266,7 +269,7 @@ def fit(
     tried, scores = _plain(
         search(key, course.lessons(_SEARCH_SAMPLES), exam, small, generations)
     )
-    finalists = Settings(*(values[scores.argsort()[:_FINALISTS]] for values in tried))
+    finalists = Settings(*(values[scores.argsort()[:FINALISTS]] for values in tried))
     best = _plain(train(key, finalists, course.lessons(), exam, size, members))
     xp = namespace(best, status)
     shares = xp.exp(2 * (best.score[0] - best.score))
@@ -320,7 +323,7 @@ def _require_feasible(records: Records, key: Any, size: int) -> None:
     signals = 2 * records.xs.shape[1] + records.inputs.shape[1]
     require_memory(
         max(
-            64 * count * (width + signals) * (width + signals + BLOCK)
+            256 * count * (width + signals) * (width + signals + BLOCK // 4)
             for count, width in ((1, size), (GENERATION, _SEARCH_SIZE))
         ),
         f"A network of {size:,} neurons for {records.xs.shape[1]:,} variables",

@@ -19,6 +19,8 @@ GENERATION = 8
 _LOST, _ASTRAY = 0.7, 1.45
 # Noise on what a network hears in training, as multiples of its one-step error.
 _NOISES = np.array([0.2, 1, 20])
+FINALISTS = 2
+CANDIDATES = FINALISTS + len(_NOISES)
 _LOWEST = np.log(Settings(0.01, 0.08, 0.05, 2e-4, 0.1))
 _HIGHEST = np.log(Settings(1.2, 1.3, 5.0, 1.0, 4.0))
 
@@ -170,28 +172,24 @@ def train(
     After the `finalists`, the best is tried with noise on the variables that it hears,
     which teaches a free run to return to the attractor.
     """
-    count, (*_, signals), states = (
-        len(finalists.leak),
-        lessons.signals.shape,
-        exam.limits.shape[1],
-    )
-    multiples = np.append(np.zeros(count), _NOISES)
+    signals, states = lessons.signals.shape[-1], lessons.targets.shape[-1]
+    multiples = np.append(np.zeros(FINALISTS), _NOISES)
 
     def attempt(leader: tuple, trial: tuple) -> tuple[tuple, Candidate]:
         (settings, error, least), (index, multiple, key) = leader, trial
         weights_key, noise_key = jax.random.split(key)
-        settings = _choose(index < count, _pick(finalists, index), settings)
+        settings = _choose(index < FINALISTS, _pick(finalists, index), settings)
         noise = error * multiple
         jitter = noise * jax.random.normal(noise_key, lessons.targets.shape, float)
         heard = lessons._replace(
             signals=lessons.signals.at[..., 1 : 1 + states].add(jitter)
         )
         new = _attempt(draw(weights_key, signals, size), settings, heard, exam)
-        leads = (index < count) & (new.score < least)
+        leads = (index < FINALISTS) & (new.score < least)
         leader = _choose(leads, (settings, new.errors[0], new.score), leader)
         return leader, new._replace(noise=noise)
 
-    trials = np.arange(len(multiples)), multiples, jax.random.split(key, len(multiples))
+    trials = np.arange(CANDIDATES), multiples, jax.random.split(key, CANDIDATES)
     _, candidates = jax.lax.scan(attempt, (_pick(finalists, 0), 0.0, np.inf), trials)
     return _pick(candidates, candidates.score.argsort()[:members])
 

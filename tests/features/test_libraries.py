@@ -162,3 +162,17 @@ def test_phase_pairs_are_distinct_and_uniform_under_a_traced_key():
 def test_phase_pairs_of_a_million_oscillators():
     names = [str(i) for i in range(10**6)]
     assert len(PhasePairs(1000, jax.random.key(0)).terms(names)) == 2000
+
+
+def test_selected_and_unrolled_terms_match_the_tables():
+    library = Polynomial(2) * Time(1) + Fourier(1) + Custom({"tanh": jnp.tanh})
+    basis, point = (
+        library.bind(["x", "y"], ["u"]),
+        (jnp.array([0.3, -2]), jnp.ones(1), 5),
+    )
+    values = np.asarray(basis(*point))
+    np.testing.assert_allclose(list(basis.unroll(*point)), values)
+    positions = [1, 7, len(values) - 1]
+    few = basis.select(positions)
+    assert few.terms == tuple(basis.terms[i] for i in positions)
+    np.testing.assert_allclose(few(*point), values[positions])

@@ -17,7 +17,7 @@ from .._arguments import (
     read_number,
     read_tolerance,
 )
-from .._lanes import Family
+from .._lanes import Family, apply, flatten
 from ._search import NONE, Finding, Line, begin, follow
 from ._visit import LANES, SAMPLES, Subject
 
@@ -116,10 +116,7 @@ def collapse(
     """
     start, stop = read_number(start, "start"), read_number(stop, "stop")
     subject = read_subject(*read_family(family, start), x0, ts, observe, rtol)
-    search = (
-        _traced_search if is_traced(subject, start, stop) or under_jit() else _search
-    )
-    finding, sound = search(subject, start, stop)
+    finding, sound = steer(_search, subject, start, stop)
     status = Status.of(
         {
             BAD_START: ~subject.course.valid,
@@ -175,8 +172,25 @@ def _search(subject: Subject, start: Any, stop: Any) -> tuple[Finding, Any]:
     return follow(Line(subject, start, stop, stride), foothold, going, True), sound
 
 
+def steer(search: Callable[..., Any], subject: Subject, start: Any, stop: Any) -> Any:
+    """`search` of the line: step by step if it can be read, else as one program."""
+
+    def rule(value: Any, t: Any, x0: Any) -> Any:
+        return apply(subject.family(value), t, flatten(x0), x0, subject.discrete)
+
+    # A family may close over the values that a transform is tracing.
+    course = subject.course
+    enclosed = jax.make_jaxpr(rule)(start, course.start, course.x0).consts
+    traced = is_traced(subject, start, stop, enclosed) or under_jit()
+    return (
+        _as_program(search, subject, start, stop)
+        if traced
+        else search(subject, start, stop)
+    )
+
+
 @eqx.filter_jit
-def _traced_search(*arguments: Any) -> tuple[Finding, Any]:
-    """The search as one program. It has no derivative."""
+def _as_program(search: Callable[..., Any], *arguments: Any) -> Any:
+    """A search has no derivative."""
     arrays, rest = eqx.partition(arguments, eqx.is_array)
-    return _search(*eqx.combine(jax.lax.stop_gradient(arrays), rest))
+    return search(*eqx.combine(jax.lax.stop_gradient(arrays), rest))

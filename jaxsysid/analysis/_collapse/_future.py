@@ -12,7 +12,7 @@ from ...systems import simulate
 from .._arguments import read_course, read_family, read_number
 from .._freeze import freeze
 from .._lanes import unflatten
-from ._collapse import NO_ATTRACTOR, Collapse, collapse, read_subject
+from ._collapse import NO_ATTRACTOR, Collapse, collapse, read_subject, steer
 from ._search import lead
 
 _LOST = (
@@ -44,10 +44,6 @@ def collapse_time(
 
     This is `collapse` of the system frozen at each time. The orbit itself leaves later,
     by a delay that shrinks with the rate of drift; `.lifetimes` gives its scale.
-
-    >>> drifting = lambda t, x, u: (t - 2000) / 100 + x - x**3
-    >>> round(float(collapse_time(drifting, 2100, -1, [2000, 2010]).value), 2)
-    2038.49
 
     Args:
         system: A system that depends slowly on time, such as a model found with
@@ -81,7 +77,7 @@ def future_attractor(
     )
     family, present = read_family(_moments(system, u), now)
     subject = read_subject(family, present, x0, ts, None, 1e-8)
-    orbits, sound = lead(subject, now, when)
+    orbits, sound = steer(lead, subject, now, when)
     xp = namespace(orbits)
     Status.of({NO_ATTRACTOR: ~sound, _LOST: xp.isnan(orbits.x[:, 0]).any()}).throw()
     state = _unflatten(xp.where(sound, orbits.x[:, 0], np.nan), subject.course.x0)

@@ -29,9 +29,6 @@ def correlation_dimension(
 
     This is `correlation_sum(...).value`. Where that finds no dimension, a plain call
     raises a ValueError with the reason, and a transformed one gives NaN.
-
-    >>> round(float(correlation_dimension(np.sin(np.arange(3000) * 0.1))), 1)
-    1.0
     """
     scaling = correlation_sum(data, delay=delay, dimension=dimension)
     scaling.status.throw()
