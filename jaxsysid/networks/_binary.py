@@ -2,24 +2,27 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, final
+from typing import Any, NamedTuple, Self, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
 from ..core import Status, namespace, read_records, require_memory
 from ..equations._control import frozen, ratio, settle
 from ..sparse import lasso
 from ._calibration import Regressions, calibrate
+from ._graphs import off_diagonal
 from ._network import Network, links, require_nodes
 
 Series = Float[Array, "node time"]
 Pairs = Float[Array, "node node"]
 
 _FEWEST_SWITCHES = 5
-_MEMORIES = (0.0, 0.9)  # of the running means that stand for a node's own past
+_SMALL = 128  # nodes
+_MEMORIES = (0.0, 0.6, 0.9)  # of the running means that stand for a node's own past
 
 
 @final
@@ -108,48 +111,60 @@ class _Switches(NamedTuple):
     surprise: Series
     variance: Float[Array, "2 node"]
 
-    @property
-    def counts(self) -> Float[Array, "2 node"]:
-        return self.rows.sum(axis=2)
+    @classmethod
+    def of(cls, states: Series, usable: Bool[Array, "node time"]) -> Self:
+        rows = jnp.stack([usable & (states == 0), usable & (states == 1)])
+        following, counts = (jnp.roll(states, -1, axis=1) == 1)[None], rows.sum(axis=2)
+        ones = (rows & following).sum(axis=2)
+        surprise = (rows * (following - ratio(ones, counts)[..., None])).sum(axis=0)
+        cautious = (ones + 1) / (counts + 2)
+        return cls(rows, surprise, cautious * (1 - cautious))
+
+
+class _Marginals(NamedTuple):
+    """For each state, node and source alone: sums over the steps that leave the state.
+
+    Attributes:
+        products: Of the surprise and the source.
+        squares: Of the source, taken as it is over the whole record.
+        usual: The variance of `products`, if surprises are alike at all times.
+        seen: That variance as the data show it.
+    """
+
+    products: Float[Array, "2 node node"]
+    squares: Float[Array, "2 node node"]
+    usual: Float[Array, "2 node node"]
+    seen: Float[Array, "2 node node"]
+
+    @classmethod
+    def of(cls, switches: _Switches, sources: Series) -> Self:
+        surprises = switches.rows * switches.surprise[None]
+        counts = switches.rows.sum(axis=2, keepdims=True)
+        squares = counts * (sources**2).mean(axis=1)[None, None]
+        usual = squares * switches.variance[..., None]
+        return cls(surprises @ sources.T, squares, usual, surprises**2 @ (sources**2).T)
 
 
 @jax.jit
 def _fit(states: Array, usable: Array, still: Array) -> tuple[Pairs, Pairs, Array]:
-    states, usable = states.T, usable.T
-    sources = _fill_in(states)
-    switches = _split(states, usable)
-    products, spreads = (
-        jnp.stack(
-            [
-                (rows * switches.surprise**power) @ (sources**power).T
-                for rows in switches.rows
-            ]
-        )
-        for power in (1, 2)
-    )
-    covariance = sources @ sources.T / sources.shape[1]
-    usual = (switches.counts * switches.variance)[..., None] * jnp.diag(covariance)[
-        None, None
-    ]
-    gains = _gains(products, jnp.maximum(spreads, usual), switches.counts, covariance)
-    weights = gains[:, None] / switches.variance
+    sources, switches = _fill_in(states.T), _Switches.of(states.T, usable.T)
+    marginals = _Marginals.of(switches, sources)
+    gains = _gains(marginals)
+    weights = (gains[:, None] / switches.variance)[..., None]
+    usual, seen = ((weights**2 * part).sum(axis=0) for part in marginals[2:])
+    scores = ratio((weights * marginals.products).sum(axis=0), jnp.sqrt(usual))
+    shortlist = _shortlist(sources, scores)
+    pasts = _running_means(sources)
 
-    def pooled(values: Array, power: int) -> Pairs:
-        return (weights[..., None] ** power * values).sum(axis=0)
+    def gram(node: Array) -> Array:
+        return _gram(switches, node, gains, pasts[node], sources[shortlist[node]])
 
-    information = (gains[:, None] * weights * switches.counts).sum(axis=0)
-    shortlist = _shortlist(covariance, pooled(products, 1), information)
-    pasts = jnp.stack([_running_mean(sources, memory) for memory in _MEMORIES], axis=1)
-    grams = jax.lax.map(
-        lambda node: _gram(
-            sources, switches, gains, node, pasts[node], shortlist[node]
-        ),
-        jnp.arange(len(states)),
-    )
+    grams = jax.lax.map(gram, jnp.arange(len(sources)))
     # Where events are rare, a few coincidences would pass for many standard errors.
-    inflation = jnp.maximum(ratio(pooled(spreads, 2), pooled(usual, 2)), 1)
-    rows = switches.counts.sum(axis=0)
-    return calibrate(Regressions(grams, shortlist, rows, inflation, ~still))
+    inflation = jnp.maximum(ratio(seen, usual), 1)
+    return calibrate(
+        Regressions(grams, shortlist, usable.sum(axis=0), inflation, ~still)
+    )
 
 
 def _fill_in(states: Series) -> Series:
@@ -163,101 +178,79 @@ def _fill_in(states: Series) -> Series:
     known = jnp.where(present, states - means[:, None], 0)
 
     def predicted() -> Series:
-        together = ratio(known @ known.T, (present * 1.0) @ present.T)
-        values, vectors = jnp.linalg.eigh(together)
-        noise = 0.5 * values.mean() + 1e-12
-        shared = (
-            vectors
-            * (jnp.maximum(values, 0) / (jnp.maximum(values, 0) + 4 * noise))[None]
-        ) @ vectors.T
-        own = jnp.diag(shared)
-        others = (shared - jnp.diag(own)) / (1 - own)[:, None]
-        step = lambda _, filled: jnp.where(present, known, others @ filled)  # noqa: E731
-        return jax.lax.fori_loop(0, 3, step, known)
+        # A ridge regression of each node on the rest, read off the inverse covariance.
+        covariance = known @ known.T / present.sum(axis=1).mean()
+        ridge = (jnp.diag(covariance).mean() + 1e-12) * jnp.eye(len(known))
+        precision = jnp.linalg.inv(covariance + ridge)
+        others = jnp.eye(len(known)) - precision / jnp.diag(precision)[:, None]
+        return jax.lax.fori_loop(
+            0, 3, lambda _, filled: jnp.where(present, known, others @ filled), known
+        )
 
     return jax.lax.cond(present.all(), lambda: known, predicted)
 
 
-def _split(states: Series, usable: Array) -> _Switches:
-    rows = jnp.stack([usable & (states == 0), usable & (states == 1)])
-    following, counts = jnp.roll(states, -1, axis=1) == 1, rows.sum(axis=2)
-    ones = (rows & following[None]).sum(axis=2)
-    surprise = (rows * (following[None] - ratio(ones, counts)[..., None])).sum(axis=0)
-    cautious = (ones + 1) / (counts + 2)
-    return _Switches(rows, surprise, cautious * (1 - cautious))
-
-
-def _gains(
-    products: Float[Array, "2 node node"],
-    spreads: Float[Array, "2 node node"],
-    counts: Float[Array, "2 node"],
-    covariance: Pairs,
-) -> Float[Array, " 2"]:
+def _gains(marginals: _Marginals) -> Float[Array, " 2"]:
     """κ: how strongly sources act on a node in each state, with the larger as 1.
 
     In an epidemic they act on the healthy alone, and on a voter in both states alike.
+    This is the leading direction of the clear slopes, or (1, 1) if none is clear.
     """
-    norms = counts[..., None] * jnp.diag(covariance)[None, None]
-    slopes, variances = ratio(products, norms), ratio(spreads, norms**2)
-    clear = (ratio(products**2, spreads).sum(axis=0) > 20) & (norms > 0).all(axis=0)
+    products, squares, usual, seen = marginals
+    spreads = jnp.maximum(usual, seen)
+    slopes, variances = ratio(products, squares), ratio(spreads, squares**2)
+    clear = (ratio(products**2, spreads).sum(axis=0) > 20) & (squares > 0).all(axis=0)
     weights = ratio(clear, variances.sum(axis=0))
     moments = jnp.einsum("aij,bij,ij->ab", slopes, slopes, weights)
     moments += jnp.diag(10 - (variances * weights[None]).sum(axis=(1, 2)))
-    gains = moments @ jnp.where(
-        moments[0, 1] < -0.5 * jnp.diag(moments).min(), jnp.array([1, -1]), 1
-    )
+    opposed = moments[0, 1] < -0.5 * jnp.diag(moments).min()
+    gains = moments[0] + jnp.where(opposed, -1, 1) * moments[1]
     return gains / gains[jnp.argmax(jnp.abs(gains))]
 
 
-def _shortlist(
-    covariance: Pairs, products: Pairs, information: Float[Array, " node"]
-) -> Int[Array, "node candidate"]:
+def _shortlist(sources: Series, scores: Pairs) -> Int[Array, "node candidate"]:
     """Each node's most promising sources, by a LASSO at 1.5 standard errors.
 
-    The nodes share one design: the sources' correlations over the whole record.
+    The nodes share one design, the sources' correlations. A small network keeps all.
     """
-    size = len(covariance)
-    count, itself = max(64, 4 * math.isqrt(size)), np.eye(size, dtype=bool)
-    if size - 1 <= count:
-        return jnp.asarray(np.nonzero(~itself)[1].reshape(size, -1))
-    scales = ratio(1, jnp.sqrt(jnp.diag(covariance)))
-    correlation = covariance * jnp.outer(scales, scales) + 0.01 * itself
-    scores = ratio(products * scales[None], jnp.sqrt(information)[:, None]).T
+    size, others = len(sources), off_diagonal(len(sources))
+    if size <= _SMALL:
+        return jnp.asarray(np.nonzero(others)[1].reshape(size, -1))
+    units = ratio(sources, jnp.linalg.norm(sources, axis=1, keepdims=True))
+    correlation = units @ units.T + 0.01 * jnp.eye(size)
     factor = jnp.linalg.cholesky(correlation)
-    targets = jax.scipy.linalg.solve_triangular(factor, scores, lower=True)
-    found = lasso(factor.T, targets, 1.5 / size, weights=~itself).coefficients
-    merit = jnp.abs(found) + jnp.abs(scores - correlation @ found)
-    return jax.lax.top_k(jnp.where(itself, -1, merit).T.astype(np.float32), count)[1]
+    targets = solve_triangular(factor, scores.T, lower=True)
+    found = lasso(factor.T, targets, 1.5 / size, weights=others).coefficients.T
+    merit = jnp.where(
+        others, jnp.abs(found) + jnp.abs(scores - found @ correlation), -1
+    )
+    return jax.lax.top_k(merit.astype(np.float32), max(64, 4 * math.isqrt(size)))[1]
 
 
-def _running_mean(series: Series, memory: float) -> Series:
-    """The mean of each node's earlier values, forgetting all but `memory` a step."""
+def _running_means(series: Series) -> Float[Array, "node memory time"]:
+    """Means of each node's earlier values, which fade at several rates."""
+    memories = np.array(_MEMORIES)[None]
 
-    def step(mean: Array, values: Array) -> tuple[Array, Array]:
-        return memory * mean + (1 - memory) * values, mean
+    def step(means: Array, values: Array) -> tuple[Array, Array]:
+        return memories * means + (1 - memories) * values[:, None], means
 
-    return jax.lax.scan(step, jnp.zeros(len(series)), series.T)[1].T
+    first = jnp.zeros((len(series), len(_MEMORIES)))
+    return jax.lax.scan(step, first, series.T)[1].transpose(1, 2, 0)
 
 
 def _gram(
-    sources: Series,
     switches: _Switches,
-    gains: Array,
     node: Array,
+    gains: Float[Array, " 2"],
     past: Float[Array, "memory time"],
-    shortlist: Int[Array, " candidate"],
+    candidates: Float[Array, "candidate time"],
 ) -> Float[Array, "candidate+1 candidate+1"]:
     """The products of a node's candidates and its surprise, given its own history."""
     rows = switches.rows[:, node] / jnp.sqrt(switches.variance[:, node, None])
     own = jnp.concatenate([rows, *(past * row[None] for row in rows)])
-    columns = jnp.concatenate(
-        [
-            own,
-            sources[shortlist] * (gains @ rows)[None],
-            (switches.surprise[node] * rows.sum(axis=0))[None],
-        ]
-    )
+    target = switches.surprise[node] * rows.sum(axis=0)
+    columns = jnp.concatenate([own, candidates * (gains @ rows)[None], target[None]])
     gram, size = columns @ columns.T, len(own)
-    block = gram[:size, :size] + 1e-6 * jnp.eye(size)
-    cross = gram[:size, size:]
-    return gram[size:, size:] - cross.T @ jnp.linalg.solve(block, cross)
+    factor = jnp.linalg.cholesky(gram[:size, :size] + 1e-6 * jnp.eye(size))
+    taken = solve_triangular(factor, gram[:size, size:], lower=True)
+    return gram[size:, size:] - taken.T @ taken

@@ -16,9 +16,10 @@ from jaxtyping import Array, Bool, Float, Int
 
 from ..equations._control import ratio
 from ._graphs import off_diagonal
-from ._reciprocity import Shares, even_shares, reciprocate
+from ._reciprocity import Shares, any_links, even_shares, probability, reciprocate
 
 Pairs = Float[Array, "node node"]
+Scalar = Float[Array, ""]
 
 _REFITS, _STEPS = 5, 20
 _INDIRECT = 0.12  # the size of an indirect effect
@@ -42,20 +43,24 @@ class Regressions(NamedTuple):
 
 
 class _Mixture(NamedTuple):
-    """Attributes:
-    typical: The size of each node's links.
-    spread: The variance of their relative sizes.
-    indirect: The share of the non-links that have an indirect effect.
-    negative: The share of the links that are negative.
-    states: The probabilities that a pair has no link, a given one alone, and both.
-    evidence: The log odds of each link.
+    """The fitted prior, and the log odds of each link that follow from it.
+
+    Attributes:
+        typical: The size of each node's links.
+        spread: The variance of their relative sizes.
+        negative: The share of the links that are negative.
+        indirect: The share of the non-links that have an indirect effect.
+        dispersion: How much more than expected the estimates of no effect scatter.
+        support: Each link's log Bayes factor.
     """
 
     typical: Float[Array, " node"]
-    spread: Float[Array, ""]
-    indirect: Float[Array, ""]
-    negative: Float[Array, ""]
-    states: Shares
+    spread: Scalar
+    negative: Scalar
+    indirect: Scalar
+    dispersion: Scalar
+    shares: Shares
+    support: Pairs
     evidence: Pairs
 
 
@@ -67,7 +72,7 @@ def calibrate(regressions: Regressions) -> tuple[Pairs, Pairs, Float[Array, ""]]
     def refit(index: Array, carry: tuple) -> tuple:
         old = carry[1]
         # Unlikely sources are held near 0, so that they cost the others no precision.
-        allowed = jax.nn.sigmoid(old.evidence) * (2 * old.typical[:, None]) ** 2
+        allowed = probability(old.evidence) * (2 * old.typical[:, None]) ** 2
         estimates, variances = _estimate(
             regressions, jnp.where(index == 0, 0.1, allowed)
         )
@@ -81,7 +86,18 @@ def calibrate(regressions: Regressions) -> tuple[Pairs, Pairs, Float[Array, ""]]
     estimates, found = jax.lax.fori_loop(
         0, _REFITS, refit, (ones, _guess(ones, ones, pairs))
     )
-    return estimates, found.evidence, found.states[2] / found.states[1:].sum()
+    return estimates, _sceptical(found, pairs), found.shares[2] / found.shares[1:].sum()
+
+
+def _sceptical(found: _Mixture, pairs: Array) -> Pairs:
+    """The log odds, all made negative unless the network as a whole beats an empty one.
+
+    Fitting the mixture gains something even on pure noise, and more on heavy tails.
+    """
+    faint = jnp.minimum((probability(found.evidence) * pairs).sum(), pairs.sum() / 300)
+    ceiling = any_links(found.shares, found.support, pairs) - 6 - faint
+    excess = jnp.maximum(found.evidence.max() - ceiling, 0)
+    return found.evidence - jnp.where(ceiling < 0, excess, 0)
 
 
 def _estimate(regressions: Regressions, allowed: Pairs) -> tuple[Pairs, Pairs]:
@@ -119,52 +135,63 @@ def _guess(estimates: Pairs, variances: Pairs, pairs: Array) -> _Mixture:
     sizes = jnp.abs(estimates) * clear
     overall = ratio((sizes**2).sum(), sizes.sum(), 0.1)
     typical = ratio((sizes**2).sum(axis=1), sizes.sum(axis=1), overall)
-    states = even_shares((clear.sum() + 1) / (pairs.sum() + 2))
-    tenth = jnp.array(0.1, float)
-    return _Mixture(typical, tenth, tenth, tenth, states, jnp.where(clear, 5.0, -5.0))
+    shares, one = even_shares((clear.sum() + 1) / (pairs.sum() + 2)), jnp.ones(())
+    return _Mixture(
+        typical, *[0.1 * one] * 3, one, shares, *[10 * (clear - 0.5 * one)] * 2
+    )
 
 
 def _improve(
     old: _Mixture, estimates: Pairs, variances: Pairs, pairs: Array
 ) -> _Mixture:
     """A step of expectation and maximisation."""
-    typical = old.typical[:, None]
+    relative = estimates / old.typical[:, None]
+    blur = old.dispersion * variances / old.typical[:, None] ** 2
 
-    def density(mean: Array | float, spread: Array | float) -> Pairs:
-        total = variances + spread * typical**2
-        return -((estimates - mean * typical) ** 2 / total + jnp.log(total)) / 2
+    def density(share: Scalar, mean: float, spread: Scalar | float) -> Pairs:
+        total = blur + spread
+        return jnp.log(share) - ((relative - mean) ** 2 / total + jnp.log(total)) / 2
 
-    nothing = jnp.log1p(-old.indirect) + density(0, 0)
-    indirect = jnp.log(old.indirect) + density(_INDIRECT / 2, _INDIRECT**2)
-    negative = jnp.log(old.negative) + density(-1, old.spread)
-    positive = jnp.log1p(-old.negative) + density(1, old.spread)
-    absent, linked = jnp.logaddexp(nothing, indirect), jnp.logaddexp(negative, positive)
+    nothing = density(1 - old.indirect, 0, 0)
+    absent = jnp.logaddexp(nothing, density(old.indirect, _INDIRECT / 2, _INDIRECT**2))
+    negative = density(old.negative, -1, old.spread)
+    linked = jnp.logaddexp(negative, density(1 - old.negative, 1, old.spread))
     support = jnp.where(pairs, linked - absent, 0)
-    prior, states = reciprocate(old.states, support, pairs)
-    chance = jax.nn.sigmoid(support + prior) * pairs
-    total = chance.sum()
-    down = chance * jnp.exp(negative - linked)
-    # The moments of each link's true size, which lies between its estimate and 1.
-    signed = estimates * ratio(chance - 2 * down, chance) / typical
-    trust = ratio(old.spread * typical**2, old.spread * typical**2 + variances)
-    squares = trust**2 * (signed - 1) ** 2 + (1 - trust) * old.spread
-    weights = chance * trust / old.spread
-    overall = ratio(
-        (weights * signed * typical).sum(), weights.sum(), old.typical.mean()
+    prior, shares = reciprocate(old.shares, support, pairs)
+
+    chance = probability(support + prior) * pairs
+    down, null = (
+        jnp.exp(negative - linked),
+        (pairs - chance) * jnp.exp(nothing - absent),
     )
-    overall = jnp.maximum(
-        overall, 3 * jnp.sqrt(ratio(pairs.sum(), (pairs / variances).sum(), 1))
+    sizes = relative * (1 - 2 * down)
+    # A link's true size lies between its estimate and 1, by this share of the way.
+    trust = old.spread / (old.spread + blur)
+    squares = trust**2 * (sizes - 1) ** 2 + (1 - trust) * old.spread
+    error = jnp.sqrt(old.dispersion * ratio(pairs.sum(), (pairs / variances).sum(), 1))
+    # Slow series that agree by chance do so both ways, which must not count twice.
+    scores = estimates / jnp.sqrt(variances)
+    scatter = (null * scores**2).sum() + (null * scores * (null * scores).T).sum().clip(
+        0
     )
-    pull = 4 * old.typical / jnp.maximum(overall, old.typical)
-    sizes = (old.typical * (weights * signed).sum(axis=1) + pull * overall) / (
-        weights.sum(axis=1) + pull
-    )
-    unlinked = pairs - chance
     return _Mixture(
-        jnp.maximum(sizes, 0.05 * overall),
-        jnp.clip(((chance * squares).sum() + 0.1) / (total + 1), 0.01, 1),
-        ((unlinked * jnp.exp(indirect - absent)).sum() + 0.1) / (unlinked.sum() + 1),
-        (down.sum() + 0.5) / (total + 1),
-        states,
+        _typical(old.typical, sizes, chance * trust / old.spread, 3 * error),
+        jnp.clip(((chance * squares).sum() + 0.1) / (chance.sum() + 1), 0.01, 1),
+        ((chance * down).sum() + 0.5) / (chance.sum() + 1),
+        1 - (null.sum() + 0.9) / ((pairs - chance).sum() + 1),
+        jnp.maximum((scatter + 10) / (null.sum() + 10), 1),
+        shares,
+        support,
         support + prior,
     )
+
+
+def _typical(old: Array, sizes: Pairs, weights: Pairs, least: Scalar) -> Array:
+    """Each node's mean link, drawn toward that of all nodes, which is at least `least`.
+
+    Without that floor, the tail of the noise would pass for many faint links.
+    """
+    totals, masses = old * (weights * sizes).sum(axis=1), weights.sum(axis=1)
+    overall = jnp.maximum(ratio(totals.sum(), masses.sum(), old.mean()), least)
+    pull = 4 * old / jnp.maximum(overall, old)
+    return jnp.maximum((totals + pull * overall) / (masses + pull), 0.05 * overall)

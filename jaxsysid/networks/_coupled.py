@@ -102,12 +102,13 @@ class Coupled(eqx.Module):
     The state is `(node, variable)`, or `(node,)` if each has one variable.
 
     Attributes:
-        nodes: The system F of every node; if they differ, its arrays are stacked.
+        nodes: The system F of every node.
+        stacked: Which of its leaves have a first axis for the node.
     """
 
     nodes: Any
     coupling: Diffusion | Expansion
-    stacked: bool = eqx.field(static=True)
+    stacked: tuple[bool, ...] = eqx.field(static=True)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -118,9 +119,12 @@ class Coupled(eqx.Module):
     def node(self, index: int) -> Any:
         """One node's own system, with no coupling."""
         index = range(self.coupling.size)[index]
-        if not self.stacked:
-            return self.nodes
-        return jax.tree.map(lambda a: a[index] if eqx.is_array(a) else a, self.nodes)
+        varying, shared = self._split()
+        return eqx.combine(jax.tree.map(lambda leaf: leaf[index], varying), shared)
+
+    def _split(self) -> tuple[Any, Any]:
+        flags = jax.tree.unflatten(jax.tree.structure(self.nodes), self.stacked)
+        return eqx.partition(self.nodes, flags)
 
     def _evaluate(self, t: ArrayLike, x: Array, u: Array | None) -> Array:
         size, width = self.coupling.size, len(getattr(self.nodes, "names", ()))
@@ -130,10 +134,12 @@ class Coupled(eqx.Module):
                 f"The state of this network is (node, variable), with {size} nodes, "
                 f"but got shape {x.shape}."
             )
-        xs = x.reshape(size, -1)
-        axes = (eqx.if_array(0) if self.stacked else None, 0)
-        own = eqx.filter_vmap(lambda f, x: jnp.asarray(f(t, x, u)), in_axes=axes)
-        return (own(self.nodes, xs) + self.coupling(t, xs)).reshape(x.shape)
+        xs, (varying, shared) = x.reshape(size, -1), self._split()
+
+        def own(part: Any, x: Array) -> Array:
+            return jnp.asarray(eqx.combine(part, shared)(t, x, u)).reshape(x.shape)
+
+        return (jax.vmap(own)(varying, xs) + self.coupling(t, xs)).reshape(x.shape)
 
 
 @final
@@ -182,8 +188,9 @@ def couple(
     weights, strength = as_matrix(graph), as_inexact(strength, "strength")
     if strength.ndim or not (is_traced(strength) or np.isfinite(strength)):
         raise ValueError(f"`strength` must be one finite number, not {strength}.")
-    stacked = isinstance(system, list | tuple)
-    nodes = _stack(system, len(weights)) if stacked else read_system(system)
+    listed = isinstance(system, list | tuple)
+    nodes = _stack(system, len(weights)) if listed else read_system(system)
+    stacked = tuple(listed and eqx.is_array(leaf) for leaf in jax.tree.leaves(nodes))
     kind = CoupledMap if isinstance(nodes, Map) else CoupledFlow
     return kind(nodes, Diffusion(strength * weights, read_signal(coupling)), stacked)
 

@@ -61,15 +61,22 @@ class _Game(NamedTuple):
 
     def earnings(self, weights: Pairs, power: int = 1) -> Float[Array, "round node"]:
         """The payoffs that these links give, with the matrix's entries to a power."""
-        chosen = jax.nn.one_hot(self.strategies, len(self.matrix), axis=0, dtype=float)
-        rewards = (self.matrix.T**power)[:, self.strategies]
-        return ((chosen @ weights.T) * rewards).sum(axis=0) * self.known
+        rewards = (self.matrix.T**power)[:, self.strategies] * self.known[None]
+        # Whoever plays none of the other strategies plays the first.
+        others = self.strategies[None] == np.arange(1, len(self.matrix))[:, None, None]
+        gained = ((others * 1.0) @ weights.T) * (rewards[1:] - rewards[:1])
+        return rewards[0] * weights.sum(axis=1)[None] + gained.sum(axis=0)
 
-    def credit(self, payoffs: Float[Array, "round node"], power: int = 1) -> Pairs:
-        """The transpose of `earnings`."""
+    def credit(self, payoffs: Array, directed: bool, power: int = 1) -> Pairs:
+        """The transpose of `earnings`, summed over both ends unless `directed`."""
         zeros = jnp.zeros((payoffs.shape[1],) * 2)
         earnings = functools.partial(self.earnings, power=power)
-        return jax.linear_transpose(earnings, zeros)(payoffs)[0]
+        shares = jax.linear_transpose(earnings, zeros)(payoffs)[0]
+        return shares if directed else shares + shares.T
+
+    def normal(self, weights: Pairs, directed: bool) -> Pairs:
+        """The left side of the normal equations."""
+        return self.credit(self.earnings(weights), directed)
 
     def regression(self, node: Array) -> Regression:
         """A player's rounds, in no more rows than are needed or can be afforded."""
@@ -177,7 +184,7 @@ def _fit(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array, Array]:
     )
     undetermined = loose | (jnp.abs(evidence) < _SURE)
     means = jnp.where((evidence > 0) | undetermined, means, 0)
-    weights = _polish(game, means, (evidence > 0) & ~undetermined, directed)
+    weights = _polish(game, means, (evidence > 0) | undetermined, directed)
     residual = game.payoffs - game.earnings(weights)
     freedom = game.known.sum() - (evidence > 0).sum() / (1 if directed else 2)
     noise = jnp.sqrt(ratio(frozen(residual**2).sum(), freedom))
@@ -201,22 +208,48 @@ def _infer(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array]:
     prior = Prior(degrees, one, 0.1 * one, 0.2 * one)
     game = game._replace(payoffs=game.payoffs / usual)
     means, evidence, loose = propagate(game.regression, prior, directed)
+    loose = _movable(game, means * (evidence > 0), loose, directed)
     return usual * means, evidence, loose
 
 
+def _movable(game: _Game, weights: Pairs, loose: Array, directed: bool) -> Array:
+    """The `loose` pairs that stay so once the bounds on the weights are counted.
+
+    No weight is negative, and if equal weights fit exactly, none is greater. Projected
+    gradients then seek another exact fit, from as far off as the bounds allow.
+    """
+    usual = ratio(weights.sum(), (weights > 0).sum(), 1)
+    weights, residual = weights / usual, game.payoffs - game.earnings(weights)
+    exact = jnp.abs(residual).max() < 0.05 * usual
+    equal = (jnp.abs(weights - (weights > 0)) < 0.02).all()
+    most = jnp.where(equal, jnp.maximum(1 - weights, 0), np.inf)
+    positive = game._replace(matrix=jnp.abs(game.matrix))
+    steps = ratio(1, positive.normal(loose * 1.0, directed)) * loose
+
+    def step(carry: tuple) -> tuple:
+        move, ahead, _, count = carry
+        new = jnp.clip(ahead - steps * game.normal(ahead, directed), -weights, most)
+        speed = jnp.abs(new - move).max()
+        return new, new + count / (count + 3) * (new - move), speed, count + 1
+
+    def unsettled(carry: tuple) -> Array:
+        return exact & loose.any() & (carry[2] > 1e-6) & (carry[3] < 2000)
+
+    away = loose * jnp.where(weights > 0, -weights, 1)
+    move = jax.lax.while_loop(unsettled, step, (away, away, 1.0, 0))[0]
+    doubted = (jnp.abs(move) > 0.02).any(axis=1)
+    return loose & (doubted[:, None] | (doubted[None] & (not directed)))
+
+
 def _polish(game: _Game, means: Pairs, free: Array, directed: bool) -> Pairs:
-    """Least squares for the `free` links, with the others at their posterior means."""
-
-    def tied(matrix: Pairs) -> Pairs:
-        return free * (matrix if directed else matrix + matrix.T)
-
-    sizes = frozen(tied(game.credit(game.known * 1.0, 2)))
-    # A slight ridge holds links that only the prior can divide between them.
+    """Least squares for the `free` links, from the posterior means."""
+    sizes = frozen(free * game.credit(game.known * 1.0, directed, 2))
+    # A slight ridge holds the links that only the prior can divide between them.
     step = jax.scipy.sparse.linalg.cg(
         lambda change: (
-            tied(game.credit(game.earnings(free * change))) + 1e-9 * sizes * change
+            free * game.normal(free * change, directed) + 1e-9 * sizes * change
         ),
-        tied(game.credit(game.payoffs - game.earnings(means))),
+        free * game.credit(game.payoffs - game.earnings(means), directed),
         M=lambda change: ratio(change, sizes),
         tol=1e-6,
         maxiter=200,

@@ -7,24 +7,26 @@ from ..core import namespace
 from ..equations._control import ratio
 from ._samples import Samples
 
-_NEGLIGIBLE = 1e-9  # a share of the variance that integration errors reach
+Residuals = Float[Array, "node variable sample"]
+
+_NEGLIGIBLE = 1e-9  # a share of the variance that a simulation's own errors reach
 _NARROWEST = 8  # frequencies in a band
 
 
 def unexplained(
-    misses: Float[Array, "sample node variable"], samples: Samples, flow: bool
+    residuals: Residuals, samples: Samples, flow: bool
 ) -> tuple[Bool[Array, " node"], Bool[Array, " node"]]:
     """The nodes that are not explained, and those that stand out among the others.
 
     What all nodes lack is a term of the library, and what a few lack is a neighbour.
     The noise of a map, or of derivatives, is known only from the best-fitted nodes.
     """
-    xp, squares = namespace(misses, samples), (misses**2).sum(axis=0)
+    squares = (residuals**2).sum(axis=2)
     power = ratio(squares, (samples.changes**2).sum(axis=0).mean(axis=0)[None])
     if not flow:
-        flagged = power > xp.maximum(16 * _usual(power), _NEGLIGIBLE)
-        return flagged.any(axis=1), flagged.any(axis=1)
-    power = power * _has_slow_part(misses)
+        flagged = ((power > _NEGLIGIBLE) & (power > 16 * _usual(power))).any(axis=1)
+        return flagged, flagged
+    power = power * _has_slow_part(residuals)
     flagged = (power > _NEGLIGIBLE) & (squares > 20 * (samples.slack**2).sum(axis=0))
     return flagged.any(axis=1), (flagged & (power > 1000 * _usual(power))).any(axis=1)
 
@@ -34,25 +36,19 @@ def _usual(power: Float[Array, "node variable"]) -> Float[Array, "1 variable"]:
     return namespace(power).sort(power, axis=0)[len(power) // 5][None]
 
 
-def _has_slow_part(misses: Array) -> Bool[Array, "node variable"]:
+def _has_slow_part(residuals: Residuals) -> Bool[Array, "node variable"]:
     """Whether an octave of the spectrum is clearly above a higher one.
 
     Noise in the dynamics has a flat spectrum, and noise on the measurements one that
     rises. An unseen oscillator is as smooth as those that are seen.
     """
-    xp, length = namespace(misses), len(misses)
-    taper = np.hanning(length)[:, None, None]
-    spectrum = xp.abs(xp.fft.rfft(misses * taper, axis=0)) ** 2
-    ends = [
-        len(spectrum) >> k
-        for k in range(length.bit_length())
-        if len(spectrum) >> k >= _NARROWEST
-    ]
-    bands = list(zip([*ends[1:], 0], ends or [len(spectrum)], strict=True))
+    xp, taper = namespace(residuals), np.hanning(residuals.shape[2])[None, None]
+    spectrum = abs(xp.fft.rfft(residuals * taper)) ** 2
+    count = spectrum.shape[2]
+    ends = [count >> k for k in range(max((count // _NARROWEST).bit_length(), 1))]
+    bands = list(zip([*ends[1:], 0], ends, strict=True))
     # A mean of powers has a nearly normal cube root. The taper halves their number.
-    roots = xp.stack(
-        [spectrum[low:high].mean(axis=0) ** (1 / 3) for low, high in bands]
-    )
+    roots = xp.cbrt(xp.stack([spectrum[..., a:b].mean(axis=2) for a, b in bands]))
     shares = np.array([2 / (9 * (high - low)) for low, high in bands])
     scatter = np.sqrt(shares[:, None] + 2 * shares[None])[..., None, None]
     above = roots[:, None] > 1.1 * (1 + 4 * scatter) * roots[None]

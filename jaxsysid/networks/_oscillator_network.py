@@ -15,15 +15,16 @@ from ._network import Network
 from ._stability import Stability, master_stability
 
 _ALIKE = 0.03  # how far nodes' rates, relative to their size, may differ
-_TURNS = 4000  # the length of a run, in the times that the state takes to change
+_TURNS = 2000  # the length of a run, in the times that the state takes to change
 
 
 @final
 class OscillatorNetwork(Network):
     """The result of `from_oscillators`.
 
-    A weight is the entry of the link's coupling matrix that the network uses most, or
-    the link's largest if it lacks that one. For phases, it is the harmonic's amplitude.
+    A weight is the first entry of the link's coupling matrix among those that links use
+    most often, or its largest if it lacks that one. For phases, a harmonic's cosine and
+    sine count as one entry: their amplitude, with the sign of the sine.
 
     Attributes:
         model: The whole network as a flow or map, with states `(node, variable)`.
@@ -178,7 +179,8 @@ class OscillatorNetwork(Network):
         if lacking.any():
             yield (
                 f"The residual of {self._list(lacking)} is not noise, so the equations "
-                "are an approximation. Try a richer `library` or `coupling`."
+                "are an approximation, and links may be false. Try "
+                "a richer `library` or `coupling`."
             )
 
 
@@ -191,8 +193,7 @@ def link_weights(
         cos, sin = matrices[..., 0::2], matrices[..., 1::2]
         matrices = xp.where(sin < 0, -1, 1) * xp.hypot(cos, sin)
     entries = matrices.reshape(*matrices.shape[:2], -1)
-    use = abs(entries).sum(axis=(0, 1))
-    # The first of several that are about equal, so that rounding does not choose.
+    use = (entries != 0).sum(axis=(0, 1))
     leading = entries[..., xp.argmax(use >= 0.9 * use.max())]
     largest = xp.take_along_axis(entries, xp.argmax(abs(entries), axis=2)[..., None], 2)
     return xp.where(leading != 0, leading, largest[..., 0])

@@ -10,9 +10,10 @@ from jaxtyping import Array, Bool, Float
 
 from ..core import Status, is_traced, namespace, require_memory
 from ..equations import FlowModel, MapModel
-from ..equations._control import one_by_one, ratio
+from ..equations._control import frozen, one_by_one, ratio
 from ..features import Basis, Constant, Fourier, Library, Polynomial, Variables
 from ._coupled import CoupledFlow, CoupledMap, Expansion
+from ._derivatives import coefficients
 from ._designs import Terms
 from ._graphs import off_diagonal
 from ._hidden import unexplained
@@ -22,9 +23,11 @@ from ._passes import Progress, fit_nodes
 from ._samples import Observed, Samples, lay_out, read_observed
 
 Pairs = Float[Array, "node node"]
+Nodes = Bool[Array, " node"]
 Mask = Bool[Array, "node node"]
 
 _FEWEST_ROWS, _LANDMARKS = 8, 64
+_TRIED = 2500  # the most coupling terms a node in a richer default
 
 
 def from_oscillators(
@@ -55,7 +58,8 @@ def from_oscillators(
             higher degree for a power series, or `Fourier(k)` for phases. A flow of one
             variable can oscillate only as a phase, so the default is then
             `Fourier(1)`. It is `Polynomial(1)` for other flows, and `Polynomial(2)`
-            for maps, which often pass on their images.
+            for maps, which often pass on their images. If the default leaves a flow's
+            residual unexplained, a plain call tries more harmonics and powers.
         derivatives: Measured rates, laid out like `data`. The samples then need no
             order and no times, and may be fewer than the unknowns.
         discrete: Whether the nodes are maps. The left side is then the next state.
@@ -70,55 +74,84 @@ def from_oscillators(
     if discrete and derivatives is not None:
         raise ValueError("A map has no `derivatives`. Drop them, or drop `discrete`.")
     observed = read_observed(data, t, derivatives, names, discrete)
-    terms = _bind(observed, library, coupling, discrete)
-    samples = lay_out(observed, discrete, terms.phases)
-    measured = derivatives is not None
-    flow = not discrete and not measured
-    status = _check(observed, samples, terms, flow)
-    status.throw()
-
-    fit = functools.partial(fit_nodes, terms=terms, flow=flow, exact=measured)
-    done = one_by_one(jax.jit(fit), samples) if is_traced(samples) else fit(samples)
-    xp, values = namespace(done, status), done.fits.estimates * done.fits.chosen
-    values = xp.where(status.ok, values, np.nan)
-    matrices = terms.links(values)
-    weights = link_weights(matrices, terms.phases)
-    nodes = (MapModel if discrete else FlowModel)(terms.own_part(values), terms.own)
-    coupled = Expansion(matrices, terms.coupling, terms.phases)
-    lacking, hidden = unexplained(done.fits.residual.transpose(2, 0, 1), samples, flow)
-    faint = _too_faint(done, terms, weights != 0)
-    blind = done.fits.blind.any(axis=1) | (faint.sum(axis=1) > len(faint) / 2)
-    hidden &= ~blind
-    undetermined = (
-        faint | blind[:, None] | _mistakable(done.separation < 1, weights != 0)
-    )
-    undetermined |= _stand_ins(weights, hidden)
-    return OscillatorNetwork(
-        *links(weights, _evidence(done, terms), undetermined, status),
-        observed.nodes,
-        model=(CoupledMap if discrete else CoupledFlow)(nodes, coupled, stacked=True),
-        explained=~lacking & status.ok,
-        hidden_neighbours=hidden,
-        synchronised=done.separation < 1,
-        landmarks=samples.states[
-            np.linspace(0, len(samples.ts) - 1, _LANDMARKS).astype(int), 0
-        ],
-    )
-
-
-def _bind(observed: Observed, library: Any, coupling: Any, discrete: bool) -> Terms:
-    """The candidate terms, once it is known that they fit in memory."""
+    require_nodes(len(observed.nodes), "data", 200)
     for argument, given in (("library", library), ("coupling", coupling)):
         if not (given is None or isinstance(given, Library)):
             raise TypeError(
                 f"`{argument}` must be one of `jsi.features`, such as `Polynomial(1)` "
                 f"or, for phases, `Fourier(1)`; not {given!r}."
             )
+    first, *richer = _couplings(observed, discrete) if coupling is None else [coupling]
+    network = _reconstruct(
+        observed, _bind(observed, library, first, discrete), discrete
+    )
+    for other in richer:
+        if is_traced(network) or _lacking(network) < 0.25:
+            break
+        rival = _reconstruct(
+            observed, _bind(observed, library, other, discrete), discrete
+        )
+        network = rival if _lacking(rival) < _lacking(network) / 2 else network
+    return network
+
+
+def _couplings(observed: Observed, discrete: bool) -> list[Library]:
+    """The default coupling, and others that are cheap enough to try if it fails."""
+    variables, size = Variables(observed.variables, ()), len(observed.nodes)
+    if discrete:
+        return [Polynomial(2)]
+    phases: list[Library] = [] if variables.states[1:] else [Fourier(1), Fourier(3)]
+    first, *others = [*phases, Polynomial(1), Polynomial(3)]
+    return [
+        first,
+        *(each for each in others if size * each.count_terms(variables) <= _TRIED),
+    ]
+
+
+def _lacking(network: OscillatorNetwork) -> float:
+    """The share of the nodes whose residual no hidden neighbour accounts for."""
+    return float(np.mean(~network.explained & ~network.hidden_neighbours))
+
+
+def _reconstruct(observed: Observed, terms: Terms, discrete: bool) -> OscillatorNetwork:
+    samples = lay_out(observed, discrete, terms.phases)
+    measured = observed.rates is not None
+    flow = not discrete and not measured
+    status = _check(observed, samples, terms, flow)
+    status.throw()
+
+    fit = functools.partial(fit_nodes, terms=terms, flow=flow, exact=measured)
+    if is_traced(samples):
+        done = one_by_one(jax.jit(fit), samples)
+        values = coefficients(done, samples, terms, flow)
+    else:
+        done = fit(samples)
+        values = done.fits.estimates * done.fits.chosen
+    values = namespace(values, status).where(status.ok, values, np.nan)
+    nodes = (MapModel if discrete else FlowModel)(terms.own_part(values), terms.own)
+    stacked = tuple(leaf is nodes.coefficients for leaf in jax.tree.leaves(nodes))
+    expansion = Expansion(terms.links(values), terms.coupling, terms.phases)
+    weights = link_weights(expansion.matrices, terms.phases)
+
+    lacking, hidden = unexplained(done.fits.residual, frozen(samples), flow)
+    undetermined, hidden = _doubt(done, terms, frozen(weights), hidden)
+    some = np.linspace(0, len(samples.ts) - 1, _LANDMARKS).astype(int)
+    return OscillatorNetwork(
+        *links(weights, _evidence(done, terms), undetermined, status),
+        observed.nodes,
+        model=(CoupledMap if discrete else CoupledFlow)(nodes, expansion, stacked),
+        explained=~lacking & status.ok,
+        hidden_neighbours=hidden,
+        synchronised=done.separation < 1,
+        landmarks=samples.states[some, 0],
+    )
+
+
+def _bind(
+    observed: Observed, library: Library | None, coupling: Library, discrete: bool
+) -> Terms:
+    """The candidate terms, once it is known that they fit in memory."""
     size, variables = len(observed.nodes), observed.variables
-    if coupling is None:
-        linear = Polynomial(1) if variables[1:] else Fourier(1)
-        coupling = Polynomial(2) if discrete else linear
-    require_nodes(size, "data", 200)
     own_count, count = (
         part.count_terms(Variables(variables, ()))
         for part in (library or Polynomial(3), coupling)
@@ -194,6 +227,17 @@ def _evidence(done: Progress, terms: Terms) -> Pairs:
     return terms.links(odds).max(axis=(2, 3))
 
 
+def _doubt(
+    done: Progress, terms: Terms, weights: Pairs, hidden: Nodes
+) -> tuple[Mask, Nodes]:
+    """The undetermined pairs, and the `hidden` neighbours that had data enough."""
+    faint = _too_faint(done, terms, weights != 0)
+    blind = done.fits.blind.any(axis=1) | (faint.sum(axis=1) > len(faint) / 2)
+    mistakable = _mistakable(done.separation < 1, weights != 0)
+    hidden = hidden & ~blind
+    return faint | blind[:, None] | mistakable | _stand_ins(weights, hidden), hidden
+
+
 def _too_faint(done: Progress, terms: Terms, linked: Mask) -> Mask:
     """The pairs at which a usual link would not have shown, but for synchrony."""
     sizes = abs(terms.links(done.fits.estimates * done.fits.chosen))
@@ -210,7 +254,7 @@ def _mistakable(synchronised: Mask, linked: Mask) -> Mask:
     return synchronised | twins | (linked & synchronised.any(axis=0)[None])
 
 
-def _stand_ins(weights: Pairs, hidden: Bool[Array, " node"]) -> Mask:
+def _stand_ins(weights: Pairs, hidden: Nodes) -> Mask:
     """The links that may only mimic a hidden node.
 
     Those of its neighbours count if a sound node returns them, or if they are as strong

@@ -21,7 +21,7 @@ from ._search import RESOLUTION, Equation, Fit, Prices, search
 
 _PILOTS = 12  # nodes that are fitted first, to learn the memory of the noise
 _TRIALS, _PASSES = 3, 8  # over those nodes, and then over all that need one
-_MEMORIES = 1 - 0.5 ** (np.arange(21) / 2)
+MEMORIES = 1 - 0.5 ** (np.arange(21) / 2)
 
 Equations = Float[Array, "node variable"]
 
@@ -128,7 +128,7 @@ def _refit(
         fits, waiting = carry
         level = jnp.where(waiting, old.levels, 0).max()
         due = waiting & (old.levels == level)
-        whitener = Whitener.of(jnp.asarray(_MEMORIES)[level], linked) if flow else None
+        whitener = Whitener.of(jnp.asarray(MEMORIES)[level], linked) if flow else None
         regression_of = regressions(samples, terms, whitener)
 
         def fit_node(node: Array, fits: Fit) -> Fit:
@@ -175,10 +175,16 @@ def _search(
     equation = Equation(
         targets[variable], cross[variable], slack[variable], prices, start
     )
-    slots = min(targets.shape[1], columns + 2, count + max(128, 6 * math.isqrt(size)))
+    slots = count_slots(terms, size, targets.shape[1])
     return search(
         design._replace(squares=design.squares * offered), equation, rows, slots
     )
+
+
+def count_slots(terms: Terms, size: int, length: int) -> int:
+    """The most terms in an equation: enough for the hubs of a scale-free network."""
+    links = min(size * len(terms.coupling.terms), max(128, 6 * math.isqrt(size)))
+    return min(length, len(terms.own.terms) + links + 2)
 
 
 def _for_each(flags: Array, update: Callable[[Array, Fit], Fit], fits: Fit) -> Fit:
@@ -203,9 +209,9 @@ def _whitest(old: Progress, fits: Fit, linked: Array) -> tuple[Array, Equations]
         variance = (whitener(residuals) ** 2).sum(axis=0) / linked.sum()
         return variance.reshape(size, width), jnp.exp(-2 * volume)
 
-    variances, factors = jax.lax.map(measure, _MEMORIES)
+    variances, factors = jax.lax.map(measure, MEMORIES)
     best = jnp.argmin(variances * factors[:, None, None], axis=0)
-    below = (best[None] < np.arange(1, len(_MEMORIES))[:, None, None]) & old.stale[None]
+    below = (best[None] < np.arange(1, len(MEMORIES))[:, None, None]) & old.stale[None]
     median = (2 * below.sum(axis=1) < old.stale.sum(axis=0)[None]).sum(axis=0)[None]
     lowered = jnp.where(best <= old.levels - 2, best, old.levels)
     counts = fits.chosen.sum(axis=2) + 1

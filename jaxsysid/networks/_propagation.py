@@ -17,7 +17,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import logit, ndtr
 from jaxtyping import Array, Bool, Float, Int
 
-from ..equations._control import ratio
+from ..equations._control import materialised, ratio
 from ._graphs import off_diagonal
 from ._reciprocity import probability
 
@@ -74,13 +74,19 @@ class _Messages(NamedTuple):
 
 
 class _State(NamedTuple):
-    """Between sweeps. `average` is each link's mean probability over the later ones."""
+    """Between sweeps.
+
+    Attributes:
+        average: Each link's mean probability over the later sweeps.
+        peak: Its greatest probability since the first two.
+    """
 
     messages: _Messages
     prior: Prior
     noise: Scalar
     belief: Belief
     average: Pairs
+    peak: Pairs
     settled: Bool[Array, ""]
     sweeps: Int[Array, ""]
 
@@ -93,7 +99,7 @@ def propagate(
     The design's entries and the weights must be of order 1.
     """
     zeros, noise = jnp.zeros((len(prior.degrees),) * 2), jnp.array(_FIRST_NOISE, float)
-    blank = (_Messages(*[zeros] * 4), prior, noise, Belief(*[zeros] * 6), zeros)
+    blank = (_Messages(*[zeros] * 4), prior, noise, Belief(*[zeros] * 6), zeros, zeros)
     last = jax.lax.while_loop(
         lambda state: ~state.settled & (state.sweeps < _SWEEPS),
         functools.partial(_sweep, regression=regression, directed=directed),
@@ -104,7 +110,9 @@ def propagate(
     restless = jnp.abs(last.average - probability(evidence)) > 0.01
     evidence = jnp.where(restless, logit(last.average.clip(1e-9, 1 - 1e-9)), evidence)
     evidence = jnp.where(mean < _LEAST_WEIGHT, -jnp.abs(evidence), evidence)
-    loose = _loose(regression, probability(evidence), last.noise, directed)
+    chance = probability(evidence)
+    free = jnp.where(jnp.maximum(last.peak, chance) > 0.3, _FLAT, chance)
+    loose = _loose(regression, free, last.noise, directed)
     return mean, evidence, loose
 
 
@@ -116,19 +124,24 @@ def _sweep(
     odds = _odds(old.prior.degrees, directed)
     damping = jnp.minimum(0.1 * old.sweeps, 0.7)
 
-    def visit(messages: _Messages, node: Array) -> tuple[_Messages, tuple]:
-        own = _Messages(*(matrix[node] for matrix in messages))
-        heard = (own[k] + (0 if directed else messages[k][:, node]) for k in (0, 1))
-        site = _site(_believe(old.prior, odds[node], *heard), own, damping)
-        own, misfit = _speak(regression(node), *site, old.noise)
-        return jax.tree.map(lambda a, row: a.at[node].set(row), messages, own), misfit
+    def visit(carry: tuple[Array, Array], given: tuple[Array, _Messages]) -> tuple:
+        (said, told), (node, own) = carry, given
+        heard = jnp.stack(own[:2]) + (0 if directed else told)
+        belief = materialised(_believe(old.prior, odds[node], *heard))
+        own, misfit = _speak(regression(node), *_site(belief, own, damping), old.noise)
+        # The next player's news is read after the write, so that XLA copies nothing.
+        said = said.at[:, node].set(jnp.stack(own[:2]))
+        return (said, said[:, :, node + 1]), (own, misfit)
 
-    messages, (squares, freedom) = jax.lax.scan(visit, old.messages, jnp.arange(size))
+    said, everyone = jnp.stack(old.messages[:2]), (jnp.arange(size), old.messages)
+    messages, (squares, freedom) = jax.lax.scan(visit, (said, said[..., 0]), everyone)[
+        1
+    ]
     heard = (part if directed else part + part.T for part in messages[:2])
-    belief = _believe(old.prior, odds, *heard)
+    belief = materialised(_believe(old.prior, odds, *heard))
     chance, noise = probability(belief.evidence), ratio(squares.sum(), freedom.sum())
     steady = jnp.abs(chance - probability(old.belief.evidence)).max() < 0.005
-    decided = (jnp.minimum(chance, 1 - chance).sum() < 0.1) & (noise < 0.1 * old.noise)
+    decided = (jnp.minimum(chance, 1 - chance).max() < 0.04) & (noise < 0.1 * old.noise)
     return _State(
         messages,
         _learn(old.prior, belief),
@@ -136,6 +149,7 @@ def _sweep(
         belief,
         old.average
         + (chance - old.average) / jnp.maximum(old.sweeps - _SWEEPS // 2, 1),
+        jnp.maximum(old.peak, chance) * (old.sweeps >= 2),
         decided | (steady & (noise < 1.1 * old.noise)),
         old.sweeps + 1,
     )
@@ -143,7 +157,7 @@ def _sweep(
 
 def _loose(
     regression: Callable[[Array], Regression],
-    chance: Pairs,
+    free: Pairs,
     noise: Scalar,
     directed: bool,
 ) -> Bool[Array, "node node"]:
@@ -153,7 +167,7 @@ def _loose(
     alike. So the pairs that could stand in for a link are freed too, and then all pairs
     of the players that remain in doubt. Only the messages' precisions matter here.
     """
-    size = len(chance)
+    size = len(free)
     pairs = jnp.asarray(off_diagonal(size))
 
     def sweep(carry: tuple) -> tuple:
@@ -178,7 +192,7 @@ def _loose(
         freed = jnp.where(afresh, loose, among & (count % _LISTENS == _LISTENS - 1))
         return precision, jnp.where(freed, _FLAT, free), loose, count + 1
 
-    start = (jnp.zeros_like(chance), jnp.where(chance > 0.5, _FLAT, chance), pairs, 0)
+    start = (jnp.zeros_like(free), free, pairs, 0)
     return jax.lax.while_loop(
         lambda c: c[2].any() & (c[3] < 2 * _LISTENS), sweep, start
     )[2]

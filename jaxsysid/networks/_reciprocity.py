@@ -40,3 +40,14 @@ def reciprocate(
     counts = xp.stack([pairs.sum() - 2 * total + mutual, total - mutual, mutual])
     counts = xp.maximum(counts, 0) + np.array([1, 0.5, 0.5])
     return prior, counts / (counts.sum() + counts[1])
+
+
+def any_links(
+    shares: Shares, support: Pairs, pairs: Bool[Array, "node node"]
+) -> Float[Array, ""]:
+    """The log Bayes factor of a network with these shares, against an empty one."""
+    xp = namespace(shares, support, pairs)
+    none, one, both = xp.log(shares)
+    without = xp.logaddexp(none, one + support.T)
+    within = support + xp.logaddexp(one, both + support.T)
+    return (xp.logaddexp(without, within) * pairs).sum() / 2

@@ -154,7 +154,7 @@ def _bridge(xs: Array, ts: Array, follows: Array) -> Array:
         & (knots[2] < knots[3])
         & (knots[3] - knots[0] <= 3 * _WIDEST_GAP)
     )
-    offsets, total = [ts[knot] - ts[:, None] for knot in knots], 0
+    offsets, total = [xp.take(ts, knot) - ts[:, None] for knot in knots], 0
     for index, (knot, own) in enumerate(zip(knots, offsets, strict=True)):
         others = offsets[:index] + offsets[index + 1 :]
         shares = (other / xp.where(other == own, 1, other - own) for other in others)
