@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import tracemalloc
 
 import jax
 import numpy as np
@@ -116,6 +117,14 @@ def test_a_clean_field_gives_its_equation(model, burgers):
     assert model.alternatives(3)[2].as_dict() == near(model.as_dict(), 1e-8)
 
 
+def test_a_model_is_saved_whole(model, tmp_path):
+    jsi.save(tmp_path / "model.npz", model)
+    loaded = jsi.load(tmp_path / "model.npz")
+    assert str(loaded) == str(model)
+    np.testing.assert_array_equal(loaded.standard_errors, model.standard_errors)
+    np.testing.assert_array_equal(loaded.grid, model.grid)
+
+
 def test_noise_leaves_no_bias_and_the_standard_errors_are_true(burgers):
     models = [fit(noisy(burgers, 0.3, seed)) for seed in range(60)]
     exact = [each for each in models if set(each.as_dict()["u"]) == set(BURGERS)]
@@ -201,6 +210,17 @@ def test_flawed_measurements(burgers, kind):
     else:
         u, t = [u[50:], u[:40]], [TS[50:], 0.03]
     assert fit(u, t=t).as_dict() == near({"u": BURGERS}, 0.02)
+
+
+def test_a_very_long_record_takes_little_memory():
+    ts = 0.2 * np.arange(30_000)[:, None]
+    u = sum(np.cos(k * circle(24) + (0.2 * k**3 - k) * ts + k) for k in (1, 2, 3))
+    tracemalloc.start()
+    model = fit(noisy(u, 0.1), t=0.2, grid=circle(24))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.as_dict() == near({"u": {"u_x": -1, "u_xxx": -0.2}}, 1e-3)
+    assert peak < 5e8  # one set of test functions for all of it would take 3 GB
 
 
 def test_ends_that_do_not_meet_are_noticed(burgers):
