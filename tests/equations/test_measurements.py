@@ -40,6 +40,12 @@ def test_the_silverbox(public_data):
     us, ys = record["V1"][0], record["V2"][0]
     model = jsi.identify_map(ys[40650:105712], inputs=us[40650:105712], lags=3)
     assert np.count_nonzero(model.coefficients[0]) < 30
-    for start, stop, millivolts in [(105712, 127400, 0.37), (100, 40575, 0.56)]:
+
+    def millivolts(model, start, stop):
         run = model.forecast(ys[start : start + 50], stop - start - 50, us[start:stop])
-        assert 1e3 * np.sqrt(np.mean((run - ys[start + 50 : stop]) ** 2)) <= millivolts
+        return 1e3 * np.sqrt(np.mean((run - ys[start + 50 : stop]) ** 2))
+
+    assert millivolts(model, 105712, 127400) <= 0.37
+    assert millivolts(model, 100, 40575) <= 0.56
+    refined = jsi.refine(model, ys[40650:105712], inputs=us[40650:105712])
+    assert millivolts(refined, 105712, 127400) <= 0.30

@@ -11,7 +11,7 @@ from scipy.optimize import least_squares
 
 import jaxsysid as jsi
 from jaxsysid.equations import FlowModel
-from jaxsysid.features import Custom, Polynomial
+from jaxsysid.features import Custom, Fourier, Polynomial
 from jaxsysid.systems import Lorenz
 
 TRUTH = np.array([10, 28, 8 / 3])
@@ -166,6 +166,26 @@ def test_lynx_and_hare(public_data, integrate):
     assert errors == pytest.approx(np.sqrt(variances * 42 / 36), rel=0.3)
 
 
+@pytest.mark.slow
+def test_a_second_order_model_from_positions_alone(public_data):
+    table = np.loadtxt(
+        public_data / "data/single_pendulum.csv", delimiter=",", skiprows=1
+    )
+    ts, angles = table[::10, 0], table[::10, 1]
+    model = jsi.identify(angles, ts, library=Polynomial(1) + Fourier(1), order=2)
+    assert jsi.refine(model, angles, ts).as_dict()["x0'"] == {
+        "x0'": pytest.approx(-0.06, rel=0.1),
+        "sin(x0)": pytest.approx(64.1, rel=0.01),
+    }
+
+
+@pytest.mark.slow
+def test_a_flow_under_jit_and_vmap(lorenz):
+    batch = np.stack([lorenz.noisy(0.02, seed)[:500] for seed in range(2)])
+    fit = jax.jit(jax.vmap(lambda xs: jsi.refine(Lorenz(8, 24, 2.2), xs, 0.01).rho))
+    np.testing.assert_allclose(fit(batch), 28, rtol=2e-3)
+
+
 class DoublePendulum(jsi.Flow):
     large: jax.Array
     friction: jax.Array
@@ -182,7 +202,7 @@ class DoublePendulum(jsi.Flow):
 def test_double_pendulum(public_data):
     table = np.loadtxt(
         public_data / "data/double_pendulum.csv", delimiter=",", skiprows=1
-    )[:20_000:10]
+    )[::10]
     rough = DoublePendulum(np.array([0.4, 50, 0.7, 60]), np.zeros(3))
     found = jsi.refine(rough, table[:, 1:], table[:, 0])
     assert found.large == pytest.approx([0.491, 58.96, 0.882, 50.11], rel=0.01)

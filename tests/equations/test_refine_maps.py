@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from scipy.io import loadmat
 from scipy.signal import lfilter
 
 import jaxsysid as jsi
@@ -83,23 +82,20 @@ def test_a_lagged_map_is_fitted_by_its_free_run():
     assert np.array_equal(found.coefficients[1], model.coefficients[1])
 
 
-@pytest.mark.slow
-def test_the_silverbox_stays_stable_and_runs_closer(public_data):
-    record = loadmat(public_data / "data/SNLS80mV.mat")
-    us, ys = record["V1"][0, 41_000:47_000], record["V2"][0, 41_000:47_000]
-    form = jsi.equations._form.Form(discrete=True, depth=3, feedthrough=True)
+def test_a_past_value_that_hardly_matters_does_not_stall_the_fit():
+    rng = np.random.default_rng(0)
+    us, ys = rng.standard_normal(1000), np.r_[3.0, -2, 1, np.zeros(997)]
+    for k in range(2, 999):
+        faint = 1e-3 * ys[k - 1] * ys[k - 2] ** 2
+        ys[k + 1] = 1.2 * ys[k] - 0.7 * ys[k - 1] + 0.3 * us[k] - faint
+    form = jsi.equations._form.Form(discrete=True, depth=3)
     basis = Polynomial(3).bind(form.state_names(("y",)), form.input_names(("u",)))
-    past = [ys[2:-1], ys[1:-2], ys[:-3], us[3:], us[2:-1], us[1:-2], us[:-3]]
-    columns = np.column_stack([np.ones(len(ys) - 3), *past, *np.power(past[:3], 3)])
-    cubes = [basis.terms.index(f"{name}^3") for name in basis.variables.states]
+    truth = {"y": 1.2, "y[-1]": -0.7, "u": 0.3, "y[-1]*y[-2]^2": -1e-3}
     coefficients = np.eye(3, len(basis.terms))
-    coefficients[0, [*range(8), *cubes]] = np.linalg.lstsq(columns, ys[3:])[0]
-    model = MapModel(coefficients, basis, form)
-    before, after = (
-        np.std(each.forecast(ys[:50], len(ys) - 50, us) - ys[50:])
-        for each in (model, jsi.refine(model, ys, inputs=us))
-    )
-    assert after < before
+    coefficients[0] = [0.95 * truth.get(term, 0) for term in basis.terms]
+    measured = ys + 1e-3 * rng.standard_normal(1000)
+    found = jsi.refine(MapModel(coefficients, basis, form), measured, inputs=us)
+    assert found.as_dict()["y"] == pytest.approx(truth, abs=3e-4)
 
 
 def test_prior_knowledge_is_kept(henon):

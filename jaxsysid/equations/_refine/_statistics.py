@@ -38,9 +38,21 @@ def weigh(
     )
     # A lone outlier is given its own error as its noise.
     lone = errors > xp.maximum(_OUTLYING * _usual_errors(errors, present), noise[None])
-    precision = xp.where(lone, ratio(1, errors), present * typical[None])
+    precision = xp.where(
+        lone, ratio(1, errors), (present | _held(problem)) * typical[None]
+    )
     stiffness = horizon * xp.sqrt(ratio(problem.usual_step, problem.links.step))
     return Weights(precision, xp.outer(stiffness, typical), typical)
+
+
+def _held(problem: Problem) -> Bool[Array, "sample state"]:
+    """A map's past values where a run starts, which may hardly affect that run.
+
+    They have no error, so a weight only damps their steps, which would else be wild.
+    """
+    xp, form, joined = namespace(problem), problem.record.form, problem.links.joined
+    starts = joined & ~xp.roll(joined, 1) & (form.discrete and form.depth > 1)
+    return starts[:, None] & xp.isnan(problem.record.values).all(axis=0)[None]
 
 
 def mean_squares(
