@@ -253,13 +253,18 @@ def _whiten(
 ) -> tuple[Array, Array, _Linear]:
     track, links, equations = survey.track, survey.links, unknowns.equations
     scaled = coefficients.T / track.scale[None]
-    terms, gradients = _lift_with_gradients(track, basis, guess)
+    terms = track.lift(basis, guess)
     integrals, linked, undefined = integrate_terms(
         links._replace(linked=links.linked & anchored), terms
     )
-    rates, slopes = materialised(
-        (jnp.nan_to_num(terms @ scaled, posinf=0, neginf=0), gradients @ scaled)
-    )
+    rates = materialised(jnp.nan_to_num(terms @ scaled, posinf=0, neginf=0))
+
+    def along(direction: Array) -> Float[Array, "sample term"]:
+        tangent = jnp.broadcast_to(direction, guess.shape)
+        return jax.jvp(lambda x: track.lift(basis, x), (guess,), (tangent,))[1]
+
+    # One state at a time, so that the terms' whole Jacobian is never held.
+    slopes = jax.lax.map(lambda unit: along(unit) @ scaled, jnp.eye(guess.shape[1]))
     defects = track.changes(guess) - integrals @ scaled
     transition, intake = _propagators(track, jnp.moveaxis(slopes, 0, 2))
     process = diffusion + (0 if track.form.discrete else _truncation(survey, rates))
@@ -294,10 +299,12 @@ def _whiten(
 
     def pull() -> Array:
         shares = presence[None] * ratio(diffusion, process)
-        slope = _determinant_slope(survey, chain, filtered, gradients, shares)
-        return jnp.take_along_axis(
-            slope[np.array(equations)] / scales, unknowns.terms, 1
+        directions = _determinant_directions(survey, chain, filtered, shares)
+        slope = jax.lax.map(
+            lambda direction: jnp.where(linked[:, None], along(direction), 0).sum(0),
+            directions[np.array(equations)],
         )
+        return jnp.take_along_axis(slope / scales, unknowns.terms, 1)
 
     edge = jax.lax.cond(presence.any(), pull, lambda: jnp.zeros(unknowns.terms.shape))
     gram = grams.sum(axis=0).at[-1, :-1].add(edge.ravel()).at[:-1, -1].add(edge.ravel())
@@ -312,33 +319,21 @@ def _in_lanes(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.vmap(function)(*arguments)
 
 
-def _lift_with_gradients(
-    track: Track, basis: Basis, guess: Array
-) -> tuple[Float[Array, "sample term"], Float[Array, "state sample term"]]:
-    terms, slope = jax.linearize(lambda states: track.lift(basis, states), guess)
-    directions = jnp.eye(guess.shape[1])[:, None] * jnp.ones((1, len(guess), 1))
-    return materialised((terms, jax.vmap(slope)(directions)))
-
-
-def _determinant_slope(
-    survey: Survey,
-    chain: _kalman.Chain,
-    filtered: _kalman.Filtered,
-    gradients: Array,
-    shares: Array,
-) -> Float[Array, "state term"]:
-    """The slope that the likelihood's determinant adds; in a flow, Itô's correction.
+def _determinant_directions(
+    survey: Survey, chain: _kalman.Chain, filtered: _kalman.Filtered, shares: Array
+) -> Float[Array, "equation sample state"]:
+    """Along these, the terms' slopes sum to that of the likelihood's determinant.
 
     True process noise, a part `shares` of what was allowed for, moves the states at
     which the terms are evaluated. Least squares alone would take that for dynamics.
+    In a flow, this is Itô's correction.
     """
     filtered = jax.tree.map(lambda part: part.reshape(chain.intake.shape), filtered)
     tangles = _kalman.entanglement(
         chain, filtered, 0 if survey.track.form.discrete else 0.5
     )
     weights = shares * survey.links.weights.sum(axis=0)[:, None]
-    gradients = jnp.where(chain.linked[None, :, None], gradients, 0)
-    return -jnp.einsum("sej,jsk->ek", tangles * weights[..., None], gradients)
+    return -jnp.moveaxis(tangles * weights[..., None], 1, 0)
 
 
 def _propagators(track: Track, jacobians: Array) -> tuple[Array, Array]:
