@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core import Trajectory, default_names
-from ._table import TIME_NAME, is_even_clock, require_rising
+from ._table import TIME_NAME, is_even_clock, position, require_rising
 
 SUFFIXES = (".npy", ".npz", ".mat")
 
@@ -22,7 +22,7 @@ def read_arrays(
 ) -> Trajectory:
     """Named arrays are variables. A lone matrix is a table with no header."""
     arrays = _load(path)
-    if len(arrays) == 1 and not isinstance(time, str):
+    if len(arrays) == 1:
         (values,) = arrays.values()
         return _from_matrix(_time_first("the array", values, axis), time, step, columns)
     clock = _find_clock(arrays, time, step)
@@ -135,7 +135,7 @@ def _time_first(
 
 def _from_matrix(
     values: np.ndarray,
-    time: int | None,
+    time: str | int | None,
     step: float | None,
     columns: Sequence[str | int] | None,
 ) -> Trajectory:
@@ -144,19 +144,16 @@ def _from_matrix(
     values = values.reshape(len(values), -1)
     positions = range(values.shape[1])
     if time is None and step is None:
-        if len(positions) < 2 or not is_even_clock(values[:, 0].real):
+        if len(positions) < 2 or not is_even_clock(np.real(values[:, 0])):
             raise ValueError(
                 "it is not clear which column holds the times. Name it with `time`, or "
                 "give the time between rows with `step`"
             )
         time = 0
-    kept = (
-        [index for index in positions if index != time] if columns is None else columns
-    )
-    for index in [*kept, time or 0]:
-        if index not in positions:
-            raise ValueError(f"it has no column {index!r}, only 0 to {positions[-1]}")
-    ts = None if time is None else values[:, time]
+    clock = None if time is None else position((), len(positions), time, "column")
+    kept = [position((), len(positions), c, "column") for c in columns or ()]
+    kept = kept or [index for index in positions if index != clock]
+    ts = None if clock is None else values[:, clock]
     return _trajectory(ts, step, values[:, np.array(kept, int)], None)
 
 
@@ -167,6 +164,10 @@ def _names(name: str, values: np.ndarray) -> tuple[str, ...]:
 def _trajectory(
     ts: np.ndarray | None, step: float | None, xs: np.ndarray, names: list[str] | None
 ) -> Trajectory:
-    ts = np.arange(len(xs)) * float(step or 0) if ts is None else ts.real.astype(float)
+    ts = (
+        np.arange(len(xs)) * float(step or 0)
+        if ts is None
+        else np.real(ts).astype(float)
+    )
     require_rising(ts, lambda row: f"at index {row}")
     return Trajectory(ts, xs, names)

@@ -52,7 +52,7 @@ class Encoder:
     def _array(self, value: Any) -> dict[str, Any]:
         if is_traced(value):
             raise TypeError("`save` cannot run inside `jit`, `vmap` or `grad`.")
-        if jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
             data = self(jax.random.key_data(value))
             return {"key": [str(jax.random.key_impl(value)), data]}
         if id(value) not in self._positions:

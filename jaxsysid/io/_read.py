@@ -22,6 +22,7 @@ from ._table import (
     is_text,
     numbers,
     parse,
+    position,
     require_rising,
 )
 
@@ -109,17 +110,9 @@ def _sheet_as_text(file: Path, sheet: Column | None) -> str:
     names = [name for name in sheets if sheet is not None or not sheets[name].empty]
     if sheet is None and len(names) > 1:
         raise ValueError(f"it has the sheets {names}. Choose one with `sheet`")
-    name = names[_position(names, len(names), sheet or 0, "sheet")]
+    name = names[position(names, len(names), sheet or 0, "sheet")]
     cells = sheets[name].replace(r"[\r\n\t]+", " ", regex=True)
     return cells.to_csv(sep="\t", header=False, index=False)
-
-
-def _position(names: Sequence[str], count: int, wanted: Column, noun: str) -> int:
-    if wanted in names:
-        return names.index(wanted)
-    if str(wanted).isdecimal() and int(wanted) < count:
-        return int(wanted)
-    raise ValueError(f"it has no {noun} {wanted!r}, only {list(names or range(count))}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,7 +163,7 @@ class _Reader:
         names = (
             self._names if column not in header and column in self._names else header
         )
-        return _position(names, len(self.table.columns), column, "column")
+        return position(names, len(self.table.columns), column, "column")
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [

@@ -78,7 +78,7 @@ def load(path: str | os.PathLike[str], functions: Functions | None = None) -> An
         except _DAMAGE as error:
             raise ValueError(damaged) from error
         _require_readable(path, header["jaxsysid"], missing)
-        size = sum(member.file_size for member in archive.zip.infolist())
+        size = sum(member.file_size for member in archive.zip.infolist())  # pyright: ignore[reportOptionalMemberAccess]
         require_memory(size, f"Loading {path}", "Load it on a larger machine.")
         try:
             arrays = [archive[f"arr_{index}"] for index in range(header["arrays"])]

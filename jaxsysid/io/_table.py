@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -154,6 +154,15 @@ def _decimal_mark(table: Table, indices: list[int]) -> str:
             "decimal mark with `decimal`"
         )
     return "," if commas else "."
+
+
+def position(names: Sequence[str], count: int, wanted: str | int, noun: str) -> int:
+    """The position of one of `count` things, given by name or by position."""
+    if wanted in names:
+        return names.index(wanted)
+    if str(wanted).isdecimal() and int(wanted) < count:
+        return int(wanted)
+    raise ValueError(f"it has no {noun} {wanted!r}, only {list(names or range(count))}")
 
 
 def is_even_clock(ts: Float[np.ndarray, " row"]) -> bool:

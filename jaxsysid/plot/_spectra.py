@@ -6,12 +6,10 @@ import numpy as np
 from jaxtyping import Float
 
 from ..koopman import Spectrum
+from ._style import COLOURS, axes, colour
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-# Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
 
 Limits = tuple[float, float]
 
@@ -33,7 +31,7 @@ def spectrum(
         imag: The range of Im μ, likewise.
         resolution: The points along each axis at which the pseudospectrum is found.
     """
-    ax = _axes(ax)
+    ax = axes(ax)
     exponents, trusted = np.asarray(result.exponents), np.asarray(result.trusted)
     shown = exponents[trusted if trusted.any() else np.isfinite(exponents)]
     least = max(0.05 * abs(shown).max(initial=0), 1e-6 / float(result.step))
@@ -49,7 +47,7 @@ def spectrum(
     ax.figure.colorbar(shading, ax=ax, label="log₁₀ least residual")
     ax.axvline(0, color="0.4", linewidth=0.7)
     size = 30 if len(exponents) < 50 else 16 if len(exponents) < 600 else 7
-    for mask, label, colour in (
+    for mask, label, fill in (
         (~trusted, "spurious", "black"),
         (trusted, "trusted", "white"),
     ):
@@ -59,7 +57,7 @@ def spectrum(
                 np.real(points),
                 np.imag(points),
                 size,
-                colour,
+                fill,
                 edgecolors="black",
                 linewidths=0.4,
                 label=label,
@@ -71,30 +69,23 @@ def spectrum(
 
 def amplitudes(result: Spectrum, ax: "Axes | None" = None) -> "Axes":
     """The size of each trusted mode against Re μ, in one colour a trajectory."""
-    ax = _axes(ax)
+    ax = axes(ax)
     trusted = np.asarray(result.trusted)
     rates = np.real(result.exponents)[trusted]
     sizes = abs(np.asarray(result.amplitudes))[:, trusted]
     for index, size in enumerate(sizes):
-        colour = _COLOURS[index % len(_COLOURS)]
-        ax.scatter(rates, size, 14, colour, linewidths=0, label=f"trajectory {index}")
+        ax.scatter(
+            rates, size, 14, colour(index), linewidths=0, label=f"trajectory {index}"
+        )
     ax.axvline(0, color="0.4", linewidth=0.7)
     ax.set(xlabel="Re μ", ylabel="amplitude")
     if sizes.any():
         ax.set_yscale("log")
     else:
         ax.text(0.5, 0.5, "no trusted mode", ha="center", transform=ax.transAxes)
-    if 1 < len(sizes) <= len(_COLOURS):
+    if 1 < len(sizes) <= len(COLOURS):
         ax.legend(fontsize="x-small")
     return ax
-
-
-def _axes(ax: "Axes | None") -> "Axes":
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(layout="constrained")[1]
 
 
 def _limits(values: Float[np.ndarray, " mode"], least: float) -> Limits:

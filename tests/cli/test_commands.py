@@ -1,7 +1,10 @@
+import json
+
 import matplotlib.image
 import numpy as np
 import pytest
 
+import jaxsysid as jsi
 from jaxsysid.cli import main
 
 
@@ -27,6 +30,32 @@ def test_spectrum_prints_a_table_and_saves_a_figure(table, tmp_path, capsys):
     assert main(["spectrum", table, "--start", "1", "--plot", str(figure)]) == 0
     assert capsys.readouterr().out.splitlines()[2].split()[:2] == ["±4", "0.5"]
     assert matplotlib.image.imread(figure).std() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("command", "path", "truth"),
+    [
+        (["identify", "--degree", "2"], ["equations", "q", "p"], 4),
+        (["spectrum"], ["exponents", 0], [-0.5, 4]),
+        (["relaxation"], ["gap"], 0.5),
+    ],
+)
+def test_json_and_a_stored_result(table, tmp_path, capsys, command, path, truth):
+    stored, figure = tmp_path / "result.npz", tmp_path / "result.svg"
+    options = ["--json", "--save", str(stored), "--plot", str(figure)]
+    assert main([*command, table, *options]) == 0
+    found = json.loads(capsys.readouterr().out, parse_constant=pytest.fail)
+    for key in path:
+        found = found[key]
+    assert found == pytest.approx(truth, rel=1e-3)
+    assert jsi.load(stored).ok
+    assert figure.stat().st_size > 10_000
+
+
+def test_the_input_is_never_overwritten(table, capsys):
+    assert main(["spectrum", table, "--save", table]) == 1
+    assert "already uses" in capsys.readouterr().err
+    assert jsi.read(table).names == ("p", "q")
 
 
 @pytest.mark.parametrize(
