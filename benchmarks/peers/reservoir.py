@@ -86,8 +86,8 @@ def _error_ahead(data: np.ndarray) -> Callable:
         ahead = np.sqrt((errors**2).mean(axis=0))
         valid = np.median((errors < 0.4).cumprod(axis=1).sum(axis=1))
         return (
-            f"errors {ahead[0]:.3f}, {ahead[9]:.2f} and {ahead[49]:.2f} at 1, 10 and 50 "
-            f"steps, valid for {valid:.0f}"
+            f"errors {ahead[0]:.3f}, {ahead[9]:.2f} and {ahead[49]:.2f} at 1, 10 and "
+            f"50 steps, valid for {valid:.0f}"
         )
 
     return accuracy

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Inexact
+from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
 
 from ..core import (
     Map,
@@ -87,7 +87,7 @@ class _Sweep(NamedTuple):
     section: Section | None
     variable: int
     points: int
-    transient: Array
+    transient: ArrayLike
     tolerance: Tolerance
     max_steps: Array
 
@@ -195,7 +195,7 @@ class _Record(NamedTuple):
     """The last steps with an event, each as its time, its length and its state."""
 
     steps: Float[Array, "lane point state+2"]
-    count: Array
+    events: Array
     level: Float[Array, " lane"]
     peaks: Float[Array, "3 lane"]  # up to the start, middle and end of the kept span
 
@@ -219,11 +219,11 @@ def _run(sweep: _Sweep, values: Array) -> tuple[Array, Array, Array]:
         event &= (after.t > before.t) & (after.t > kept_from)
         state = after.x if sweep.discrete else before.x
         row = jnp.concatenate([before.t[None], (after.t - before.t)[None], state])
-        slot = jnp.where(event, record.count % sweep.points, sweep.points)
+        slot = jnp.where(event, record.events % sweep.points, sweep.points)
         steps = record.steps.at[lane, slot].set(row.T, mode="drop", unique_indices=True)
         size = jnp.where(before.t[None] <= marks, jnp.abs(after.x).max(axis=0)[None], 0)
         peaks = jnp.maximum(record.peaks, size)
-        return after, _Record(steps, record.count + event, height, peaks)
+        return after, _Record(steps, record.events + event, height, peaks)
 
     first = jnp.where(valid, flatten(x0), np.nan)
     lanes = stepper.launch(start, jnp.tile(first[:, None], (1, len(values))))
@@ -234,14 +234,14 @@ def _run(sweep: _Sweep, values: Array) -> tuple[Array, Array, Array]:
         end, sweep.max_steps, lanes, record, note
     )
 
-    oldest = jnp.where(record.count > sweep.points, record.count, 0)[:, None]
+    oldest = jnp.where(record.events > sweep.points, record.events, 0)[:, None]
     order = (oldest + jnp.arange(sweep.points)[None]) % sweep.points
     steps = record.steps[lane[:, None], order]
     states = steps[..., 2:]
     if not sweep.discrete:
-        count = jnp.minimum(record.count.max(), sweep.points)
+        count = jnp.minimum(record.events.max(), sweep.points)
         states = _locate(stepper, level, steps.transpose(1, 2, 0), count)
-        resting = (record.count == 0)[:, None] & (sweep.section is None)
+        resting = (record.events == 0)[:, None] & (sweep.section is None)
         states = states.at[:, 0].set(jnp.where(resting, lanes.x.T, states[:, 0]))
     growing = (record.peaks[1:] > _GROWTH * record.peaks[:-1]).all(axis=0)
     escaped = (~lanes.alive & ~stalled) | growing

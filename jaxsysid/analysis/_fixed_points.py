@@ -62,7 +62,7 @@ class FixedPoints(eqx.Module):
 def fixed_points(
     system: Any, near: Any, *, period: int = 1, t: Any = 0, count: int = 16
 ) -> FixedPoints:
-    """The zeros of a flow's rate, or the points that a map returns after `period` steps.
+    """The zeros of a flow's rate, or the points that a map returns to after `period`.
 
     Newton's method starts from 256 states: some of `near`, and others in a box three
     times as wide as they span. Points outside that box may be missed.
@@ -99,7 +99,8 @@ def fixed_points(
     if not is_traced(parts):
         parts = jax.device_get(parts)
         count = parts[-1].sum()
-    return FixedPoints(*(part[:count] for part in parts), state_names(system, near[0]))
+    names = state_names(system, near[0])
+    return FixedPoints(*(part[:count] for part in parts), names=names)
 
 
 def _read_near(near: Any, system: Any) -> Any:

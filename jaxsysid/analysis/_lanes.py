@@ -138,18 +138,18 @@ class Stepper(NamedTuple):
 
         def stretch(state: tuple) -> tuple:
             before, record, old = state
-            limit = jnp.maximum(2 * old.count, 1024)
+            limit = jnp.maximum(2 * old.steps, 1024)
             lanes, record, peak, count = jax.lax.while_loop(
                 lambda state: (state[3] < limit) & remaining(state[0]).any(),
                 step,
-                (before, record, old.peak, old.count),
+                (before, record, old.peak, old.steps),
             )
             gained, left = lanes.t - before.t, remaining(lanes)
             growing = (peak > 1.3 * old.peak).any(axis=0)
             strikes = jnp.where(
                 growing & (gained < 1.4 * old.gained), old.strikes + 1, 0
             )
-            needed = count + (count - old.count) * left / gained
+            needed = count + (count - old.steps) * left / gained
             hopeless = (needed > max_steps) & (gained <= 2.2 * old.gained)
             given_up = (left > 0) & ((hopeless & (strikes == 0)) | (count >= max_steps))
             runaway = (left > 0) & (strikes >= 3)
@@ -166,7 +166,7 @@ class Stepper(NamedTuple):
 
 
 class _Pace(NamedTuple):
-    count: Int[Array, ""]
+    steps: Int[Array, ""]
     gained: Float[Array, " lane"]  # the time covered between the last two looks
     peak: Float[Array, "state lane"]
     strikes: Int[Array, " lane"]

@@ -26,7 +26,7 @@ _SKIPPED, _EDGE = 0.05, 0.15
 
 
 class _Settings(NamedTuple):
-    count: int
+    vectors: int
     discrete: bool
     tolerance: Tolerance
     max_steps: Array
@@ -71,7 +71,7 @@ def lyapunov(
     system, discrete = read_autonomous(system)
     course = read_course(x0, ts, discrete)
     size = course.x0.size * (1 + np.iscomplexobj(course.x0))
-    count = size if count is None else as_count(count, "count", 1)
+    count = as_count(size if count is None else count, "count", 1)
     if count > size:
         raise ValueError(f"`count` is {count}, but there are only {size} exponents.")
     require_memory(
@@ -100,7 +100,7 @@ def _follow_tangents(
 ) -> tuple[Array, Outcome]:
     if mode == "reverse":
         raise ValueError("`lyapunov` can be differentiated in a few parameters only.")
-    (start, end), size, count = problem.ts, problem.x0.size, settings.count
+    (start, end), size, count = problem.ts, problem.x0.size, settings.vectors
     # A step of a small flow costs no more for several lanes than for one. Their
     # tolerances differ, so chaos soon makes them independent samples.
     copies = 1 if settings.discrete else int(np.clip(128 // (size * count), 1, 8))
@@ -154,8 +154,9 @@ def _weight(share: Array) -> Array:
 def _explain(outcome: Outcome) -> str:
     if outcome.stalled:
         return (
-            f"The orbit was given up at t = {outcome.t_end:.6g}: its steps are so short "
-            "that it would need more than `max_steps`. Raise that, or shorten `ts`."
+            f"The orbit was given up at t = {outcome.t_end:.6g}: its steps are so "
+            "short that it would need more than `max_steps`. Raise that, or shorten "
+            "`ts`."
         )
     return (
         f"The orbit escaped at t = {outcome.t_end:.6g}: the state or its Jacobian "

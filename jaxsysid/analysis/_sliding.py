@@ -135,8 +135,8 @@ def sliding_fit(
     else:
         last, parts = _fit_in_turn(fit, windows)
     template = eqx.tree_at(lambda model: model.assessment, last, None)
-    times = (ts[starts] + ts[starts + window - 1]) / 2
-    return SlidingFit(times, *parts, template)
+    times: Any = (ts[starts] + ts[starts + window - 1]) / 2
+    return SlidingFit(times, *parts, template=template)
 
 
 def _summary(model: Model) -> tuple[Any, Any, Any, Any]:

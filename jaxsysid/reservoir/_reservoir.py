@@ -44,7 +44,7 @@ class Reservoir(Map):
             the variables in training.
         errors: The mean error of the best member's held-out forecasts at each step
             ahead, as a share of the data's spread.
-        trials, scores: All the settings that were tried, and their scores; lower is better.
+        trials, scores: The settings that were tried, and their scores; low is good.
     """
 
     network: Network
@@ -147,8 +147,9 @@ class Reservoir(Map):
         if not self.input_names:
             del chosen["input_gain"]
         bound = "at least " * (int(self.horizon) == len(self.errors))
+        names = ", ".join(self.variables)
         return self.status.message or (
-            f"Echo-state network of {self.size} neurons for {', '.join(self.variables)}\n"
+            f"Echo-state network of {self.size} neurons for {names}\n"
             f"{', '.join(f'{name} {value[0]:.2g}' for name, value in chosen.items())}\n"
             f"Held out: an error of {self.errors[0]:.2g} of the spread at the first "
             f"step, and under {_VALID} for {bound}{self.horizon} steps"
@@ -311,14 +312,14 @@ def _require_real(records: Records) -> None:
 def _require_feasible(records: Records, key: Any, size: int) -> None:
     _require_real(records)
     kind, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
-    typed = kind is not None and jax.dtypes.issubdtype(kind, jax.dtypes.prng_key)
+    typed = kind is not None and jnp.issubdtype(kind, jax.dtypes.prng_key)
     if not (typed and shape == ()) and not (kind == np.uint32 and shape == (2,)):
         raise TypeError(f"`key` must be one key, as `jax.random.key(0)`, not {key!r}.")
     if len(records.xs) < _FEWEST_SAMPLES or max(records.lengths) < _SHORTEST_TRIAL:
         raise ValueError(
-            f"`data` needs at least {_FEWEST_SAMPLES} samples, and {_SHORTEST_TRIAL} in "
-            f"one trial, but has lengths {records.lengths[:8]}. Check that time runs "
-            "down the rows."
+            f"`data` needs at least {_FEWEST_SAMPLES} samples, and {_SHORTEST_TRIAL} "
+            f"in one trial, but has lengths {records.lengths[:8]}. Check that time "
+            "runs down the rows."
         )
     signals = 2 * records.xs.shape[1] + records.inputs.shape[1]
     require_memory(

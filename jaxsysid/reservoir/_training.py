@@ -21,8 +21,9 @@ _LOST, _ASTRAY = 0.7, 1.45
 _NOISES = np.array([0.2, 1, 20])
 FINALISTS = 2
 CANDIDATES = FINALISTS + len(_NOISES)
-_LOWEST = np.log(Settings(0.01, 0.08, 0.05, 2e-4, 0.1))
-_HIGHEST = np.log(Settings(1.2, 1.3, 5.0, 1.0, 4.0))
+# The range of each of the settings. A leak over 1 counts as 1, as maps often want.
+_LOWEST = np.log([0.01, 0.08, 0.05, 2e-4, 0.1])
+_HIGHEST = np.log([1.2, 1.3, 5.0, 1.0, 4.0])
 
 
 class Candidate(NamedTuple):

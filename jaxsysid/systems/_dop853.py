@@ -54,7 +54,8 @@ def _stages(
     rates = jnp.zeros((count, *y0.shape)).at[0].set(rate)
     start = y0 + step * NODES[1] * rate, rates
     stages = np.arange(16), NODES, np.roll(STAGES, -1, axis=0)
-    return jax.lax.scan(add_stage, start, [part[1:count] for part in stages])[0][1]
+    (_, rates), _ = jax.lax.scan(add_stage, start, tuple(p[1:count] for p in stages))
+    return rates
 
 
 def bare_step(

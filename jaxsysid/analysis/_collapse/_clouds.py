@@ -141,7 +141,8 @@ def judge(visit: Visit, gauge: Gauge) -> Fates:
 @jax.jit
 def coexist(samples: Cloud, gauge: Gauge, least_gap: Array) -> Bool[Array, ""]:
     """Whether the two halves of the lanes, paired off, mostly stay apart."""
-    gaps, least = _gaps(*jnp.split(samples[LATE:], 2, axis=2), gauge.scale[:, None])
+    home, away = jnp.split(samples[LATE:], 2, axis=2)
+    gaps, least = _gaps(home, away, gauge.scale[:, None])
     together = gaps <= jnp.maximum(jnp.maximum(least, _LEAST_GAP), least_gap)
     return together.mean() < 0.5
 
@@ -155,7 +156,7 @@ def _size(extent: Extent) -> Array:
 
 
 def _scale(low: Array, high: Array) -> Array:
-    """The range, which for a point at rest must stay well above the kick it is given."""
+    """The range, which for a point at rest must be well above its kick."""
     return jnp.maximum(high - low, 0.05 * jnp.maximum(-low, high)) + 1e-300
 
 

@@ -76,10 +76,10 @@ class Collapse(eqx.Module):
             kept = f"No collapse from {self.start:.6g} to {self.stop:.6g}."
             return self.status.message or kept
         fate = self.kind.replace("attractor", "another attractor")
+        low, high = self.bracket
         return (
-            f"Collapse to {fate} at {self.value:.6g}, between {self.bracket[0]:.6g} and "
-            f"{self.bracket[1]:.6g}.\nPast it, transients last for a time that falls as "
-            f"the distance to the power {self.exponent:.2g}."
+            f"Collapse to {fate} at {self.value:.6g}, from {low:.6g} to {high:.6g}.\n"
+            f"Past it, lifetimes fall as the distance to the power {self.exponent:.2g}."
         )
 
 

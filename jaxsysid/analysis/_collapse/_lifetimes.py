@@ -26,7 +26,7 @@ def extrapolate(
     censored where the run was not `lost`. The results are quantiles of the posterior.
 
     Args:
-        distances: Past the first loss, in units of the range that the law is to hold on.
+        distances: Past the first loss, in units of the range of long transients.
     """
     lost = lost & used
     logs, deaths = jnp.log(lifetimes / lifetimes.max()), lost.sum()

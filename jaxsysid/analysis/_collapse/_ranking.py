@@ -6,10 +6,10 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float
 
 from ...core import is_traced, progress, under_jit
-from ...equations import Model
+from ...equations import FlowModel, MapModel, Model
 from ...equations._control import settle
 from .._arguments import read_number, require_no_inputs
 from .._freeze import freeze
@@ -33,22 +33,22 @@ class Ranking(eqx.Module):
         kinds: Where orbits go, as for `Collapse.kind`.
     """
 
-    coefficients: Float[Array, " coefficient"]
-    critical: Float[Array, " coefficient"]
-    distances: Float[Array, " coefficient"]
-    intervals: Float[Array, "coefficient 2"]
-    reach: Float[Array, ""]
+    coefficients: Float[np.ndarray, " coefficient"]
+    critical: Float[np.ndarray, " coefficient"]
+    distances: Float[np.ndarray, " coefficient"]
+    intervals: Float[np.ndarray, "coefficient 2"]
+    reach: Float[ArrayLike, ""]
     states: tuple[str, ...] = eqx.field(static=True)
     terms: tuple[str, ...] = eqx.field(static=True)
     kinds: tuple[str, ...] = eqx.field(static=True)
 
     @property
-    def found(self) -> Bool[Array, " coefficient"]:
+    def found(self) -> Bool[np.ndarray, " coefficient"]:
         """Whether each coefficient can bring a collapse within `reach`."""
         return self.distances < np.inf
 
     def __str__(self) -> str:
-        rows = [("equation", "term", "value", "critical", "distance", "interval", "to")]
+        rows = [["equation", "term", "value", "critical", "distance", "interval", "to"]]
         for i, (low, high) in enumerate(self.intervals):
             outcome = (
                 f"{self.critical[i]:.5g}",
@@ -59,7 +59,7 @@ class Ranking(eqx.Module):
             if not self.found[i]:
                 outcome = "", f"> {self.reach:.0%}", "", ""
             value = f"{self.coefficients[i]:.5g}"
-            rows.append((self.states[i], self.terms[i], value, *outcome))
+            rows.append([self.states[i], self.terms[i], value, *outcome])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, r, widths)).rstrip() for r in rows)
 
@@ -70,7 +70,7 @@ class _Coefficients(eqx.Module):
     model: Model
     u: Any
 
-    def __call__(self, coefficients: Array) -> Any:
+    def __call__(self, coefficients: ArrayLike) -> Any:
         model = dataclasses.replace(self.model, coefficients=coefficients)
         return model if self.u is None else freeze(model, u=self.u)
 
@@ -108,7 +108,10 @@ def rank_coefficients(
         _draw_errors(model)[:, used],
     )
     bare = dataclasses.replace(
-        model, coefficients=values, basis=model.basis.select(used), assessment=None
+        model,
+        coefficients=values,
+        basis=model.basis.select(used.tolist()),
+        assessment=None,
     )
     family = _Coefficients(bare, None if u is None else freeze(model, u=u).u)
     require_no_inputs(family(values))
@@ -118,7 +121,7 @@ def rank_coefficients(
         raise ValueError(NO_ATTRACTOR)
 
     def nearest(entry: tuple[int, int]) -> tuple[float, Line, Finding]:
-        """The relative change that a line to the nearer collapse makes, and its search."""
+        """The line to the nearer collapse: its relative length, it, and its search."""
         searches, limit = [], float(reach)
         for sign in 1, -1:
             stop = values.copy()
@@ -151,7 +154,10 @@ def rank_coefficients(
     )
     order = np.argsort(distances, kind="stable")
     return Ranking(
-        *(part[order] for part in (values[where], critical, distances, intervals)),
+        values[where][order],
+        critical[order],
+        distances[order],
+        intervals[order],
         reach,
         tuple(model.names[entries[i][0]] for i in order),
         tuple(bare.terms[entries[i][1]] for i in order),
@@ -160,10 +166,10 @@ def rank_coefficients(
 
 
 def _require_rankable(model: Any, *arguments: Any) -> None:
-    if not isinstance(model, Model):
+    if not isinstance(model, FlowModel | MapModel):
         raise TypeError(
-            f"`model` must be a found `Model`, not {type(model).__name__}. For one "
-            "parameter of any system, use `collapse`."
+            "`model` must come from `identify` or `identify_map`, but is a "
+            f"{type(model).__name__}. For one parameter of any system, use `collapse`."
         )
     if is_traced(model, arguments) or under_jit() or model.coefficients.ndim > 2:
         raise TypeError(
@@ -214,7 +220,7 @@ def _draw_errors(model: Model) -> Float[np.ndarray, "state term lane"]:
 
 
 def _interval(line: Line, finding: Finding, draws: np.ndarray, share: float) -> Any:
-    """The places between which the collapse lies, given a guess at its relative error."""
+    """The places between which the collapse lies, given a guess at its error."""
     loss = finding.loss
     if loss.kind == NONE:
         return np.full(2, np.nan)
@@ -226,7 +232,7 @@ def _interval(line: Line, finding: Finding, draws: np.ndarray, share: float) -> 
         half = 5 * blur + abs(loss.places.max() - loss.edge)
         near, far = centre - half, centre + half
         places, fates, _ = probe(line, finding.sweep, near, far, aside=draws)
-        centre, blur = _threshold(places, fates.lost)
+        centre, blur = _threshold(places, np.asarray(fates.lost))
         if half / 12 < blur < half / 2.5:
             break
     return np.array([max(loss.safe - 1.96 * blur, 0), loss.edge + 1.96 * blur])

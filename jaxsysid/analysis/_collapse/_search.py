@@ -124,9 +124,10 @@ def begin(subject: Subject, start: Array) -> tuple[Foothold, Array, Array]:
     line = Line(subject, start, start, stride)
     seen = line.visit(orbits, orbits.value, 0)
     repeats = xp.ceil((end - t) / xp.maximum(seen.times[-1, 0], 1e-300))
+    repeats = xp.where(xp.isfinite(seen.samples[-1, :, 0]).all(), repeats, 1)
     stride = xp.clip(stride * xp.nan_to_num(repeats), *_STRIDES).astype(int)
     seen = _when(
-        (stride > _STRIDES[0]) & xp.isfinite(seen.samples[-1, :, 0]).all(),
+        stride > _STRIDES[0],
         lambda: line._replace(stride=stride).visit(orbits, orbits.value, 0),
         seen,
     )
@@ -167,7 +168,7 @@ def follow(line: Line, foothold: Foothold, sound: Array, thorough: bool) -> Find
         done = finished | (loss.kind != NONE)
         return Finding(loss, sweep, onward, done, finding.sweeps + 1)
 
-    gauge = Gauge(foothold.extent, foothold.extent.low, np.zeros(()))
+    gauge = Gauge(foothold.extent, foothold.extent.low, foothold.place)
     sweep = Sweep(_EVEN, foothold.orbits, np.asarray(LANES), gauge)
     first = Finding(_no_loss(), sweep, foothold, ~xp.asarray(sound), np.zeros((), int))
     return iterate(lambda f: ~f.done & (f.sweeps < MOST_SWEEPS), advance, first)
@@ -245,7 +246,7 @@ def _conclude(line: Line, sweep: Sweep, zoom: Zoom, thorough: bool) -> Loss:
         return Loss(old.kind, place, safe, edge, power, places, lifetimes, lost)
 
     runs = (xp.tile(part, 2) for part in (zoom.places, fates.lifetimes, fates.lost))
-    first = Loss(np.asarray(NONE), *[zoom.edge] * 4, *runs)
+    first = Loss(np.asarray(NONE), zoom.edge, zoom.edge, zoom.edge, np.ones(()), *runs)
     rough = watch(first, zoom.width / 3, longer)
     vague = rough.edge - rough.safe > 0.02 * rough.edge
     loss = _when(vague, lambda: watch(rough, zoom.width / 8, 4 * longer), rough)
@@ -282,8 +283,8 @@ def _irreversible(line: Line, sweep: Sweep, zoom: Zoom, place: Array) -> Array:
 
 
 def _no_loss() -> Loss:
-    numbers, runs = [np.full((), np.nan)] * 4, [np.full(2 * LANES, np.nan)] * 2
-    return Loss(np.asarray(NONE), *numbers, *runs, np.zeros(2 * LANES, bool))
+    nan, runs = np.full((), np.nan), np.full(2 * LANES, np.nan)
+    return Loss(np.asarray(NONE), nan, nan, nan, nan, runs, runs, runs > 0)
 
 
 def _when(condition: Any, compute: Callable[[], Tree], otherwise: Tree) -> Tree:

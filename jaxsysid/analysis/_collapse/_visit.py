@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from ...systems._control import Tolerance
 from .._arguments import Course
@@ -44,7 +44,7 @@ class Orbits(NamedTuple):
     t: Float[Array, " lane"]
     x: Float[Array, "state lane"]
 
-    def at(self, lanes: Int[Array, " lane"]) -> "Orbits":
+    def at(self, lanes: Int[ArrayLike, " lane"]) -> "Orbits":
         """The orbits of these lanes."""
         return Orbits(*(part[..., lanes] for part in self))
 
@@ -65,9 +65,9 @@ class Visit(NamedTuple):
 
 @eqx.filter_jit
 def visit(
-    subject: Subject, orbits: Orbits, values: Array, ramp: Array, stride: Array
+    subject: Subject, orbits: Orbits, values: Array, ramp: Any, stride: Array
 ) -> Visit:
-    """Move to `values` in `ramp` stages, then sample; each takes about `stride` steps."""
+    """Move to `values` in `ramp` stages of about `stride` steps, and then sample."""
     x0, start, end, _ = subject.course
 
     def stepper(stage: Any) -> Stepper:

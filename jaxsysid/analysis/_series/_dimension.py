@@ -38,7 +38,7 @@ def correlation_dimension(
 def correlation_sum(
     data: Any, *, delay: int | None = None, dimension: int | None = None
 ) -> Scaling:
-    """log C(r) against log r, where C is the share of delay vectors within r of another.
+    """log C(r) against log r, for the share C of pairs of delay vectors within r.
 
     The slope is taken over the straightest factor of 4 in r that has C under 5%. Up to
     17 million pairs are counted, from all over the record, so the cost is bounded.

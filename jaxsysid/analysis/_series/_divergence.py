@@ -7,7 +7,15 @@ from jaxtyping import Float
 
 from ...core import namespace
 from ...equations._control import Array, each, masked_median, ratio
-from ._embedding import QUERIES, ROUNDING, Series, choose, read_series, scatter
+from ._embedding import (
+    QUERIES,
+    ROUNDING,
+    Embedding,
+    Series,
+    choose,
+    read_series,
+    scatter,
+)
 from ._neighbours import nearest
 from ._scaling import BLOCKS, Scaling, conclude
 
@@ -18,6 +26,14 @@ _LAGS = 192
 _FROM, _TURNING, _STRAIGHT = 0.2, 0.85, 0.45
 # Records of this many delays have enough pairs to keep only the closer half.
 _AMPLE = 1000
+_NOISY = (
+    "Neighbours in `data` are hardly nearer than other points, once their own samples "
+    "have passed, so it is too short or too noisy to show an exponent."
+)
+_DRIFTING = (
+    "`data` stays correlated for much of its length, as under drift, so the parting of "
+    "neighbours shows no exponent. Remove the trend, or record for longer."
+)
 
 
 def largest_lyapunov(
@@ -53,7 +69,10 @@ def divergence(
         delay, dimension: By default from `choose_embedding`.
     """
     series = read_series(data, t, timed=True)
-    choice = choose(series, delay, dimension)
+    return _diverge(series, choose(series, delay, dimension))
+
+
+def _diverge(series: Series, choice: Embedding) -> Scaling:
     xp, delay, dimension = namespace(series.values), choice.delay, choice.dimension
     lags = np.arange(_LAGS) * xp.maximum(delay // 2, 1)
     horizon = xp.minimum(96 * delay, max(series.records.lengths) // 8)
@@ -74,25 +93,22 @@ def divergence(
     pairs = [
         rows.reshape(BLOCKS, -1) for rows in (ones, xp.where(paired, others, ones))
     ]
-    sums, counts = each(lambda pair: log_distances(*pair, lags), pairs).swapaxes(0, 1)
+    sums, counts = each(
+        lambda pair: log_distances(pair[0], pair[1], lags), pairs
+    ).swapaxes(0, 1)
     curve = ratio(sums.sum(axis=0), counts.sum(axis=0), np.nan)
     repeating = counts.sum(axis=0).max() < paired.sum() / 10
     curve = xp.where(repeating & (lags <= horizon), np.log(ROUNDING), curve)
     strangers = np.random.default_rng(0).permutation(ones)
     ceiling = ratio(*log_distances(ones, strangers, lags[:1])[:, 0])
 
-    # Noise makes the neighbours nearer than their states, until it has left the vectors.
+    # Noise makes neighbours nearer than their states, until it has left the vectors.
     later = (lags > (dimension - 1) * delay) & xp.isfinite(curve)
     fitted, parting = _straight_part(curve, later, ceiling)
     apart = (curve[later.argmax()] < ceiling - 1) | repeating
     failures = {
-        "Neighbours in `data` are hardly nearer than other points, once their own "
-        "samples have passed, so it is too short or too noisy to show an exponent.": (
-            ~apart | (later.sum() < 3) | (paired.sum() < QUERIES // 8)
-        ),
-        "`data` stays correlated for much of its length, as under drift, so the parting "
-        "of neighbours shows no exponent. Remove the trend, or record for longer.": parting
-        & (choice.lags[-1] >= series.longest_lag),
+        _NOISY: ~apart | (later.sum() < 3) | (paired.sum() < QUERIES // 8),
+        _DRIFTING: parting & (choice.lags[-1] >= series.longest_lag),
     }
     x, unit = lags * series.records.steps.mean(), xp.log(series.spread)
     blocks, labels = ratio(sums, counts, np.nan), ("time", "mean log distance")

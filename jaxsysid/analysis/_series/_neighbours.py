@@ -22,7 +22,8 @@ def nearest(
 ) -> tuple[Int[Array, " query"], Float[Array, " query"]]:
     """For each of the points `queries`, its nearest neighbour and their distance.
 
-    A neighbour is more than `window` away in `times`. A point with NaN is nobody's neighbour, and its own is at the distance ∞.
+    A neighbour is more than `window` away in `times`. A point with NaN is nobody's
+    neighbour, and its own is at the distance ∞.
     """
     xp, (count, width) = namespace(points, queries), points.shape
     levels = max(int(np.ceil(np.log2(count))), 9)

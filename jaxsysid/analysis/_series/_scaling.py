@@ -49,7 +49,7 @@ class Scaling(eqx.Module):
 
 
 def slope(x: Array, y: Array, fitted: Array) -> Array:
-    """The least-squares slope along the last axis, over the `fitted` points that exist."""
+    """The least-squares slope along the last axis, over the finite `fitted` points."""
     xp = namespace(x, y, fitted)
     x, y, fitted = xp.broadcast_arrays(x, y, fitted)
     fitted = fitted & xp.isfinite(y)
@@ -69,7 +69,7 @@ def conclude(
     failures: dict[str, Array],
     labels: tuple[str, str],
 ) -> Scaling:
-    """The slope of `y`, with its error from the same curve in `blocks` of the record."""
+    """The slope of `y`, with its error from the curves of `blocks` of the record."""
     xp, earlier = namespace(x, y, fitted), embedding.status
     reasons = {why: earlier.code == i + 1 for i, why in enumerate(earlier.reasons)}
     status = Status.of(reasons | failures)
