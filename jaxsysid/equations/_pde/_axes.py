@@ -136,7 +136,7 @@ def _cosine_series(count: int, power: int) -> Float[np.ndarray, "function cosine
     cosines = np.cos(np.pi * np.arange(2 * size) / size)
     n = np.arange(count)
     links = np.sqrt(n * (n + 2 * power - 1) / (4 * (n + power) * (n + power - 1)))
-    values = [0 * cosines, bump(cosines) ** (power / _TAPER)]  # pyright: ignore[reportArgumentType]
+    values = [0 * cosines, bump(cosines) ** (power / _TAPER)]
     for below, above in itertools.pairwise(links):
         values.append((cosines * values[-1] - below * values[-2]) / above)
     series = np.fft.rfft(values[1:]).real[:, :size]

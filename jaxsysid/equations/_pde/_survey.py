@@ -57,7 +57,7 @@ def survey(field: Float[Array, "time *space"], *, axes: tuple[Axis, ...]) -> Sur
         profiles.append((squares * squares).mean(axis=0))
         # The spectrum's tail is the more precise, but sharp fronts leak into it.
         tail = xp.sqrt(spectra[-1][-(len(axis) // 5) :].mean())
-        levels.append(xp.minimum(tail, 1.25 * _robust_noise(lines, axis)))
+        levels.append(xp.minimum(tail, 1.5 * _robust_noise(lines, axis)))
     return Survey(mean, spread, xp.stack(levels).min(), spectra, profiles)
 
 
@@ -78,7 +78,7 @@ def _scatter(count: int, total: int) -> Int[np.ndarray, " count"]:
 
 def _spectrum(lines: Array, axis: Axis) -> Float[Array, " frequency"]:
     places = np.linspace(-1, 1, len(axis) + 2)[1:-1] * (not axis.periodic)
-    taper: Array = bump(places)  # pyright: ignore[reportArgumentType]
+    taper: Array = bump(places)
     waves = namespace(lines).fft.rfft(lines * taper[None])
     return (waves.real**2 + waves.imag**2).mean(axis=0) / (taper @ taper)
 
@@ -86,9 +86,8 @@ def _spectrum(lines: Array, axis: Axis) -> Float[Array, " frequency"]:
 def _robust_noise(lines: Array, axis: Axis) -> Float[Array, ""]:
     lines = sample_lines(lines, 1, max(1024 // len(axis), 3)).T
     linked = np.arange(len(axis)) < len(axis) - 1
-    sizes = differences(
-        lines, np.ones(lines.shape, bool), linked, np.array(axis.points)
-    )  # pyright: ignore[reportArgumentType]
+    present, points = np.ones(lines.shape, bool), np.array(axis.points)
+    sizes = differences(lines, present, linked, points)
     return noise_level([size.reshape(-1, 1) for size in sizes])[0]
 
 
@@ -112,9 +111,8 @@ def choose_counts(
         power = ratio(spectra, doubts[:, None] ** 2).max(axis=0)
         floors = xp.maximum(power[1:].max() * _FLOORS, 1.5)
         smooth = xp.convolve(power, np.ones(3) / 3, mode="same")
-        periods = ((smooth[None] > floors[:, None]) * np.arange(len(power))[None]).max(
-            1
-        )
+        above = smooth[None] > floors[:, None]
+        periods = (above * np.arange(len(power))[None]).max(axis=1)
         # A mean over lines dilutes the faint end of the signal, so go a little further.
         needed = 2 * xp.ceil(1.25 * periods).astype(int) + (5 if axis.periodic else 10)
         ladders.append(xp.minimum(needed, bound))
