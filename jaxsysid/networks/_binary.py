@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..core import Status, namespace, read_records, require_memory
-from ..equations._control import frozen, ratio, settle
+from ..equations._control import Array, frozen, ratio, settle
 from ..sparse import lasso
 from ._calibration import Regressions, calibrate
 from ._graphs import off_diagonal
@@ -48,7 +48,7 @@ class BinaryNetwork(Network):
 
     def _doubts(self) -> Iterator[str]:
         if self.frozen.any():
-            yield f"There are too few switches to tell the links of {self._list(self.frozen)}."
+            yield f"Too few switches show the links of {self._list(self.frozen)}."
 
 
 def from_binary_states(
@@ -66,10 +66,10 @@ def from_binary_states(
             records, as a list or as `(record, time, node)`.
         names: The nodes' names; by default the data's own.
 
-    >>> leader = np.random.default_rng(0).integers(2, size=201)
-    >>> network = from_binary_states(np.column_stack([leader[1:], leader[:-1]]))
-    >>> network.adjacency.tolist()
-    [[False, False], [True, False]]
+    >>> states = np.random.default_rng(0).integers(2, size=(500, 3))
+    >>> states[1:, 2] = states[:-1, 0] | states[:-1, 1]
+    >>> np.argwhere(from_binary_states(states).adjacency).tolist()
+    [[2, 0], [2, 1]]
     """
     records = read_records(states, names=names, timed=False)
     require_nodes(len(records.names), "states", 300)
@@ -126,7 +126,7 @@ class _Marginals(NamedTuple):
 
     Attributes:
         products: Of the surprise and the source.
-        squares: Of the source, taken as it is over the whole record.
+        squares: Of the source's square.
         usual: The variance of `products`, if surprises are alike at all times.
         seen: That variance as the data show it.
     """
@@ -139,8 +139,7 @@ class _Marginals(NamedTuple):
     @classmethod
     def of(cls, switches: _Switches, sources: Series) -> Self:
         surprises = switches.rows * switches.surprise[None]
-        counts = switches.rows.sum(axis=2, keepdims=True)
-        squares = counts * (sources**2).mean(axis=1)[None, None]
+        squares = (switches.rows * 1.0) @ (sources**2).T
         usual = squares * switches.variance[..., None]
         return cls(surprises @ sources.T, squares, usual, surprises**2 @ (sources**2).T)
 
@@ -220,7 +219,8 @@ def _shortlist(sources: Series, scores: Pairs) -> Int[Array, "node candidate"]:
     correlation = units @ units.T + 0.01 * jnp.eye(size)
     factor = jnp.linalg.cholesky(correlation)
     targets = solve_triangular(factor, scores.T, lower=True)
-    found = lasso(factor.T, targets, 1.5 / size, weights=others).coefficients.T
+    weights = jax.lax.optimization_barrier(others * 1.0)  # too large to fold
+    found = lasso(factor.T, targets, 1.5 / size, weights=weights).coefficients.T
     merit = jnp.where(
         others, jnp.abs(found) + jnp.abs(scores - found @ correlation), -1
     )

@@ -136,9 +136,8 @@ def _guess(estimates: Pairs, variances: Pairs, pairs: Array) -> _Mixture:
     overall = ratio((sizes**2).sum(), sizes.sum(), 0.1)
     typical = ratio((sizes**2).sum(axis=1), sizes.sum(axis=1), overall)
     shares, one = even_shares((clear.sum() + 1) / (pairs.sum() + 2)), jnp.ones(())
-    return _Mixture(
-        typical, *[0.1 * one] * 3, one, shares, *[10 * (clear - 0.5 * one)] * 2
-    )
+    tenth, odds = 0.1 * one, 10 * (clear - 0.5 * one)
+    return _Mixture(typical, tenth, tenth, tenth, one, shares, odds, odds)
 
 
 def _improve(
@@ -156,7 +155,7 @@ def _improve(
     absent = jnp.logaddexp(nothing, density(old.indirect, _INDIRECT / 2, _INDIRECT**2))
     negative = density(old.negative, -1, old.spread)
     linked = jnp.logaddexp(negative, density(1 - old.negative, 1, old.spread))
-    support = jnp.where(pairs, linked - absent, 0)
+    support = jnp.where(pairs, linked - absent + _popularity(old.evidence, pairs), 0)
     prior, shares = reciprocate(old.shares, support, pairs)
 
     chance = probability(support + prior) * pairs
@@ -169,13 +168,16 @@ def _improve(
     trust = old.spread / (old.spread + blur)
     squares = trust**2 * (sizes - 1) ** 2 + (1 - trust) * old.spread
     error = jnp.sqrt(old.dispersion * ratio(pairs.sum(), (pairs / variances).sum(), 1))
+    mixed = jnp.minimum(old.negative, 1 - old.negative)  # as the tails of noise are
     # Slow series that agree by chance do so both ways, which must not count twice.
     scores = estimates / jnp.sqrt(variances)
     scatter = (null * scores**2).sum() + (null * scores * (null * scores).T).sum().clip(
         0
     )
     return _Mixture(
-        _typical(old.typical, sizes, chance * trust / old.spread, 3 * error),
+        _typical(
+            old.typical, sizes, chance * trust / old.spread, (3 + 4 * mixed) * error
+        ),
         jnp.clip(((chance * squares).sum() + 0.1) / (chance.sum() + 1), 0.01, 1),
         ((chance * down).sum() + 0.5) / (chance.sum() + 1),
         1 - (null.sum() + 0.9) / ((pairs - chance).sum() + 1),
@@ -184,6 +186,14 @@ def _improve(
         support,
         support + prior,
     )
+
+
+def _popularity(evidence: Pairs, pairs: Array) -> Pairs:
+    """Log odds for the links of hubs, which are faint. Each direction gets half."""
+    chance = probability(evidence) * pairs
+    degrees = chance.sum(axis=0) + chance.sum(axis=1) + 4
+    logs = jnp.log(degrees / degrees.mean())
+    return (logs[:, None] + logs[None]) / 2
 
 
 def _typical(old: Array, sizes: Pairs, weights: Pairs, least: Scalar) -> Array:

@@ -7,9 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Real
+from jaxtyping import ArrayLike, Float, Real
 
 from ..core import Flow, Map, as_inexact, is_traced, namespace
+from ..equations._control import Array
 from ..features import Basis
 from ..systems._arguments import read_system, with_array_parameters
 from ._graphs import as_matrix
@@ -167,7 +168,7 @@ def couple(
     graph: Any,
     *,
     coupling: Any | Callable[[Array], Array] = 1.0,
-    strength: ArrayLike = 1.0,
+    strength: Any = 1.0,
 ) -> CoupledFlow | CoupledMap:
     """The network x_i' = F_i(x_i) + strength Σ_j w_ij (g(x_j) − g(x_i)).
 

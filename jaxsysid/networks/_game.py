@@ -9,10 +9,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..core import Status, namespace, read_records, require_memory
-from ..equations._control import frozen, one_by_one, ratio, settle
+from ..equations._control import Array, frozen, one_by_one, ratio, settle
 from ._graphs import off_diagonal
 from ._network import Network, links, require_nodes
 from ._playing import read_payoff_matrix
@@ -73,6 +73,11 @@ class _Game(NamedTuple):
         earnings = functools.partial(self.earnings, power=power)
         shares = jax.linear_transpose(earnings, zeros)(payoffs)[0]
         return shares if directed else shares + shares.T
+
+    def fits(self, weights: Pairs) -> Float[Array, ""]:
+        """The share of the players whose payoffs are met to a sliver of a unit link."""
+        misses = jnp.abs(self.payoffs - self.earnings(weights)).max(axis=0)
+        return (misses < 0.004).mean(dtype=float)
 
     def normal(self, weights: Pairs, directed: bool) -> Pairs:
         """The left side of the normal equations."""
@@ -188,14 +193,23 @@ def _fit(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array, Array]:
     residual = game.payoffs - game.earnings(weights)
     freedom = game.known.sum() - (evidence > 0).sum() / (1 if directed else 2)
     noise = jnp.sqrt(ratio(frozen(residual**2).sum(), freedom))
+    misfit = _misfits(game, frozen(residual), frozen(weights))
+    undetermined |= misfit[:, None] & (misfit[None] | (evidence > 0) | directed)
     return weights, evidence, undetermined, noise
+
+
+def _misfits(game: _Game, residual: Array, weights: Pairs) -> Bool[Array, " node"]:
+    """The players whose residual is far above most players', and not negligible."""
+    squares = ratio((residual**2).sum(axis=0), game.known.sum(axis=0))
+    link = ratio(weights.sum(), (weights != 0).sum()) * jnp.ptp(frozen(game.matrix))
+    return squares > 100 * jnp.median(squares) + (0.02 * link) ** 2
 
 
 def _infer(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array]:
     """The posterior, in units that a first guess of the weights makes near 1."""
     size, unit = game.known.shape[1], jnp.ptp(game.matrix, axis=1).max()
     game = game._replace(matrix=game.matrix / unit, payoffs=game.payoffs / unit)
-    # A payoff's mean shows the sum of the weights, and its scatter that of their squares.
+    # A payoff's mean shows the weights' sum, and its scatter their sum of squares.
     everyone = jnp.asarray(off_diagonal(size) / (size - 1))
     mean, square = game.earnings(everyone), game.earnings(everyone, 2)
     sums = ratio((mean * game.payoffs).sum(axis=0), (mean**2).sum(axis=0)).clip(0)
@@ -207,7 +221,7 @@ def _infer(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array]:
     one = jnp.ones(())
     prior = Prior(degrees, one, 0.1 * one, 0.2 * one)
     game = game._replace(payoffs=game.payoffs / usual)
-    means, evidence, loose = propagate(game.regression, prior, directed)
+    means, evidence, loose = propagate(game.regression, game.fits, prior, directed)
     loose = _movable(game, means * (evidence > 0), loose, directed)
     return usual * means, evidence, loose
 
@@ -235,7 +249,10 @@ def _movable(game: _Game, weights: Pairs, loose: Array, directed: bool) -> Array
     def unsettled(carry: tuple) -> Array:
         return exact & loose.any() & (carry[2] > 1e-6) & (carry[3] < 2000)
 
-    away = loose * jnp.where(weights > 0, -weights, 1)
+    # Uneven, or a start could be at right angles to every other fit.
+    nodes = np.arange(1, len(loose) + 1)
+    uneven = 0.6 + 0.4 * jnp.cos(jnp.outer(nodes, nodes) * 2.0)
+    away = loose * uneven * jnp.where(weights > 0, -weights, 1)
     move = jax.lax.while_loop(unsettled, step, (away, away, 1.0, 0))[0]
     doubted = (jnp.abs(move) > 0.02).any(axis=1)
     return loose & (doubted[:, None] | (doubted[None] & (not directed)))

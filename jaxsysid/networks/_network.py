@@ -6,9 +6,10 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import Status, default_names, is_traced, namespace, require_memory
+from ..equations._control import Array
 from ._reciprocity import probability
 
 _MOST_LISTED = 12

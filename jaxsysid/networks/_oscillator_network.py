@@ -6,10 +6,11 @@ from typing import Any, final
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import Map, as_inexact, namespace
 from ..equations import FlowModel, Model
+from ..equations._control import Array
 from ._coupled import Coupled, Expansion
 from ._network import Network
 from ._stability import Stability, master_stability
@@ -61,7 +62,9 @@ class OscillatorNetwork(Network):
         import networkx
 
         self._require_single()
-        pairs = networkx.Graph(np.argwhere(self.synchronised).tolist())
+        pairs = networkx.from_edgelist(
+            map(tuple, np.argwhere(self.synchronised).tolist())
+        )
         groups = sorted(map(sorted, networkx.connected_components(pairs)))
         return [[self._labels[node] for node in group] for group in groups]
 
@@ -152,8 +155,9 @@ class OscillatorNetwork(Network):
     def _facts(self) -> dict[str, str]:
         used = (np.asarray(self.couplings) != 0).sum(axis=(0, 1))
         arrow = "[+1]" if isinstance(self.model, Map) else "'"
+        names = self.model.nodes.names
         channels = [
-            f"{self.coupling_terms[m]} in {self.model.nodes.names[k]}{arrow} ({used[k, m]})"
+            f"{self.coupling_terms[m]} in {names[k]}{arrow} ({used[k, m]})"
             for k, m in sorted(np.argwhere(used).tolist(), key=lambda at: -used[*at])
         ]
         shown = ", ".join(channels[:6]) + ", ..." * (len(channels) > 6)
@@ -163,7 +167,7 @@ class OscillatorNetwork(Network):
     def _doubts(self) -> Iterator[str]:
         for group in self.clusters:
             members = np.isin(self._labels, group)
-            yield f"The data show {self._list(members)} in step, and cannot tell them apart."
+            yield f"Synchrony makes {self._list(members)} look alike."
         if self.undetermined.any():
             yield (
                 f"The data do not determine the links of "

@@ -159,7 +159,7 @@ def _bind(
     columns, length = own_count + size * count, sum(observed.records.lengths)
     require_memory(
         columns * (64 * length + 16 * columns + 250 * size * len(variables)),
-        f"A fit of {columns:,} unknowns to {length:,} samples for each of {size:,} nodes",
+        f"A fit of {columns:,} unknowns a node to {length:,} samples",
         "Use fewer terms or samples, and check that `data` is (time, node, variable).",
     )
     sent = _without_constant(coupling.bind(variables))
@@ -257,10 +257,11 @@ def _mistakable(synchronised: Mask, linked: Mask) -> Mask:
 def _stand_ins(weights: Pairs, hidden: Nodes) -> Mask:
     """The links that may only mimic a hidden node.
 
-    Those of its neighbours count if a sound node returns them, or if they are as strong
-    as sound nodes' links.
+    Those of its neighbours count if a sound node returns them, or if they are about as
+    strong as sound nodes' links in both directions.
     """
     linked = weights != 0
     sound = linked & ~hidden[:, None]
     usual = ratio((weights * sound).sum(), sound.sum())
-    return linked & ~sound & ~sound.T & (abs(weights - usual) > 0.3 * abs(usual))
+    ordinary = abs(weights - usual) < 0.25 * abs(usual)
+    return linked & ~sound & ~sound.T & ~(ordinary & ordinary.T)

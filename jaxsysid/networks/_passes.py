@@ -9,10 +9,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..core import is_traced, namespace
-from ..equations._control import iterate, ratio, settle
+from ..equations._control import Array, iterate, ratio, settle
 from ._designs import Regression, Terms, regressions
 from ._graphs import off_diagonal
 from ._prices import first_prices, rarity, reprice
@@ -37,7 +37,7 @@ class Progress(NamedTuple):
         stale: The equations to fit.
         separation: The squared distance between nodes' states over what noise would
             make it. Pairs below 1 are synchronised.
-        count: The passes made over all nodes. It is negative during the pilots' trials.
+        made: The passes made over all nodes. It is negative during the pilots' trials.
     """
 
     fits: Fit
@@ -46,7 +46,7 @@ class Progress(NamedTuple):
     levels: Int[Array, "node variable"]
     stale: Bool[Array, "node variable"]
     separation: Float[Array, "node node"]
-    count: Int[Array, ""]
+    made: Int[Array, ""]
 
 
 def fit_nodes(samples: Samples, terms: Terms, flow: bool, exact: bool) -> Progress:
@@ -77,7 +77,7 @@ def fit_nodes(samples: Samples, terms: Terms, flow: bool, exact: bool) -> Progre
             old, *settle(_refit(old, samples, terms, flow)), samples, terms, exact
         )
 
-    return iterate(lambda old: old.stale.any() & (old.count < _PASSES), one_pass, start)
+    return iterate(lambda old: old.stale.any() & (old.made < _PASSES), one_pass, start)
 
 
 def _review(
@@ -90,12 +90,12 @@ def _review(
     exact: bool,
 ) -> Progress:
     """Learn from the fits, and find the equations that this would change."""
-    xp, rows, trying = namespace(old, fits), samples.links.linked.sum(), old.count < 0
+    xp, rows, trying = namespace(old, fits), samples.links.linked.sum(), old.made < 0
     after_trial = old._replace(
         fits=fits,
         levels=levels,
-        stale=old.stale | (old.count == -1),
-        count=old.count + 1,
+        stale=old.stale | (old.made == -1),
+        made=old.made + 1,
     )
     if not is_traced(trying) and trying:
         return after_trial
@@ -112,8 +112,8 @@ def _review(
     # Short of samples, a node that was not solved may be once its neighbours are.
     least = xp.sort(noise, axis=0)[len(noise) // 20][None]
     stale |= (noise > 4 * least + floor) & (rows < 2 * likely.shape[2])
-    stale &= (fits.chosen != old.fits.chosen).any() | (old.count == 0)
-    new = Progress(fits, prices, likely, levels, stale, separation, old.count + 1)
+    stale &= (fits.chosen != old.fits.chosen).any() | (old.made == 0)
+    new = Progress(fits, prices, likely, levels, stale, separation, old.made + 1)
     return jax.tree.map(functools.partial(xp.where, trying), after_trial, new)
 
 
@@ -158,7 +158,7 @@ def _search(
     variable: Array,
     rows: Array,
 ) -> Fit:
-    """Search one equation, from a start that keeps like terms from being mistaken.
+    """Search one equation, from a start that keeps like terms apart.
 
     At first that is the node's own terms, as far as the rows can spare. Later it is
     those that the other nodes suggest, with the last choice if rows are plenty.
@@ -171,7 +171,7 @@ def _search(
     prices, likely, chosen = jax.tree.map(
         lambda part: part[node, variable], (old.prices, old.likely, old.fits.chosen)
     )
-    start = jnp.where(old.count > 0, likely | (chosen & (rows > 2 * columns)), simple)
+    start = jnp.where(old.made > 0, likely | (chosen & (rows > 2 * columns)), simple)
     equation = Equation(
         targets[variable], cross[variable], slack[variable], prices, start
     )
@@ -218,7 +218,7 @@ def _whitest(old: Progress, fits: Fit, linked: Array) -> tuple[Array, Equations]
     crowding = jnp.log2(counts / counts.mean(axis=0)[None]).clip(0).astype(int)
     ceiling = jnp.maximum(old.levels.max(axis=0)[None] - crowding // 2 * 3, 0)
     lowered = jnp.minimum(lowered, ceiling)
-    return jnp.where(old.count < 0, median, lowered), variances.min(axis=0)
+    return jnp.where(old.made < 0, median, lowered), variances.min(axis=0)
 
 
 def _separation(

@@ -72,7 +72,8 @@ def simulate_game(
             that, play soon freezes.
 
     >>> pair, key = [[0, 1], [1, 0]], jax.random.key(0)
-    >>> play = simulate_game(pair, snowdrift(0.5), 2, key=key, rule="best", start=[0, 1])
+    >>> game = snowdrift(0.5)
+    >>> play = simulate_game(pair, game, 2, key=key, rule="best", start=[0, 1])
     >>> play.strategies.tolist(), play.payoffs.tolist()
     ([[0, 1], [1, 1]], [[0.5, 1.5], [0.0, 0.0]])
     """

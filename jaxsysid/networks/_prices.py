@@ -6,14 +6,13 @@ are priced as by an extended BIC, and later by how often their like was found.
 """
 
 import math
-from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import namespace
-from ..equations._control import ratio
+from ..equations._control import Array, ratio
 from ._designs import Terms
 from ._graphs import off_diagonal
 from ._reciprocity import even_shares, reciprocate
@@ -47,7 +46,9 @@ def reprice(
     used = terms.own_part(fits.chosen)
     shares = (used.sum(axis=0)[None] - used + 1 / rarity(terms)[None, None]) / size
     own = Prices(shares / xp.sqrt(rows), *[0 * shares] * 3)
-    links, odds = _link_prices(Fit(*map(terms.links, fits[:4]), *fits[4:]), rows)
+    links, odds = _link_prices(
+        Fit._make([*map(terms.links, fits[:4]), *fits[4:]]), rows
+    )
 
     def join(own: Array, links: Links) -> Array:
         links = xp.broadcast_to(links, odds.shape).swapaxes(1, 2)

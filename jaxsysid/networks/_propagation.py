@@ -6,7 +6,6 @@ is known of each link. What that adds about a link is its message, which the pla
 the other end uses next. The prior on a link is 0 or a positive weight, and is learnt.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,7 +25,7 @@ Scalar = Float[Array, ""]
 # A player's regression: its design, its payoffs, and how many rounds they stand for.
 Regression = tuple[Float[Array, "row node"], Float[Array, " row"], Scalar]
 
-_SWEEPS, _LISTENS = 60, 6
+_SWEEPS, _PATIENCE, _LISTENS = 60, 8, 6
 _FIRST_NOISE, _LEAST_NOISE = 1e-2, 1e-8  # variances
 _LEAST_WEIGHT = 1e-3
 _FLAT = 100.0  # the variance of a weight that is free
@@ -87,24 +86,38 @@ class _State(NamedTuple):
     belief: Belief
     average: Pairs
     peak: Pairs
-    settled: Bool[Array, ""]
+    steady: Bool[Array, ""]
     sweeps: Int[Array, ""]
 
 
 def propagate(
-    regression: Callable[[Array], Regression], prior: Prior, directed: bool
+    regression: Callable[[Array], Regression],
+    fits: Callable[[Pairs], Scalar],
+    prior: Prior,
+    directed: bool,
 ) -> tuple[Pairs, Pairs, Bool[Array, "node node"]]:
     """Each link's posterior mean and log odds, and whether it is loose.
 
-    The design's entries and the weights must be of order 1.
+    The design's entries and the weights must be of order 1. `fits` gives the share of
+    the players whose payoffs some weights give exactly.
     """
     zeros, noise = jnp.zeros((len(prior.degrees),) * 2), jnp.array(_FIRST_NOISE, float)
     blank = (_Messages(*[zeros] * 4), prior, noise, Belief(*[zeros] * 6), zeros, zeros)
-    last = jax.lax.while_loop(
-        lambda state: ~state.settled & (state.sweeps < _SWEEPS),
-        functools.partial(_sweep, regression=regression, directed=directed),
-        _State(*blank, jnp.array(False), jnp.array(0)),
-    )
+
+    def step(carry: tuple[_State, _State, Scalar]) -> tuple[_State, _State, Scalar]:
+        state = _sweep(carry[0], regression, directed)
+        share = fits(state.belief.mean * (state.belief.evidence > 5))
+        # A few players with no one answer can in time unsettle all the others.
+        better = (share > carry[2]) | (carry[2] < 0.8)
+        return state, *jax.lax.cond(better, lambda: (state, share), lambda: carry[1:])
+
+    def unsettled(carry: tuple[_State, _State, Scalar]) -> Array:
+        state, best, share = carry
+        hopeful = (state.sweeps < _SWEEPS) & (state.sweeps < best.sweeps + _PATIENCE)
+        return (share < 1) & ~state.steady & hopeful
+
+    first = _State(*blank, jnp.array(False), jnp.array(0))
+    last = jax.lax.while_loop(unsettled, step, (first, first, jnp.zeros(())))[1]
     mean, evidence = last.belief.mean, last.belief.evidence
     # A link that never settles is only as likely as it was on average.
     restless = jnp.abs(last.average - probability(evidence)) > 0.01
@@ -134,14 +147,12 @@ def _sweep(
         return (said, said[:, :, node + 1]), (own, misfit)
 
     said, everyone = jnp.stack(old.messages[:2]), (jnp.arange(size), old.messages)
-    messages, (squares, freedom) = jax.lax.scan(visit, (said, said[..., 0]), everyone)[
-        1
-    ]
+    _, spoken = jax.lax.scan(visit, (said, said[..., 0]), everyone)
+    messages, (squares, freedom) = spoken
     heard = (part if directed else part + part.T for part in messages[:2])
     belief = materialised(_believe(old.prior, odds, *heard))
     chance, noise = probability(belief.evidence), ratio(squares.sum(), freedom.sum())
     steady = jnp.abs(chance - probability(old.belief.evidence)).max() < 0.005
-    decided = (jnp.minimum(chance, 1 - chance).max() < 0.04) & (noise < 0.1 * old.noise)
     return _State(
         messages,
         _learn(old.prior, belief),
@@ -150,7 +161,7 @@ def _sweep(
         old.average
         + (chance - old.average) / jnp.maximum(old.sweeps - _SWEEPS // 2, 1),
         jnp.maximum(old.peak, chance) * (old.sweeps >= 2),
-        decided | (steady & (noise < 1.1 * old.noise)),
+        steady & (noise < 1.1 * old.noise),
         old.sweeps + 1,
     )
 
@@ -168,11 +179,11 @@ def _loose(
     of the players that remain in doubt. Only the messages' precisions matter here.
     """
     size = len(free)
-    pairs = jnp.asarray(off_diagonal(size))
+    pairs = jnp.arange(size)[:, None] != jnp.arange(size)[None]
 
     def sweep(carry: tuple) -> tuple:
         precision, free, loose, count = carry
-        # Rivals are sought before listening: an end that knew of none would pin a link.
+        # Rivals are sought first: an end that knew of none would pin a link.
         afresh, doubted = count % _LISTENS == 0, loose.any(axis=1)
         queue = jnp.nonzero(doubted, size=size)[0]
 

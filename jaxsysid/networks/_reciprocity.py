@@ -1,9 +1,10 @@
 """What one direction of a pair says about the other, as far as the data show it."""
 
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import namespace
+from ..equations._control import Array
 
 Pairs = Float[Array, "node node"]
 # The probabilities that a pair has no link, a given one alone, and both.

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool, Float
 
 from ..core import Records, Trajectory, default_names, namespace, read_records
 from ..core._checks import as_numeric
 from ..core._sources import is_pandas, split
 from ..equations._angles import unwrap
-from ..equations._control import masked_median, nearest, ratio
+from ..equations._control import Array, masked_median, nearest, ratio
 from ..equations._quadrature import Links, differentiate, flow_links, map_links
 
 _WIDEST_GAP = 4  # steps between the known values on either side
@@ -132,7 +132,9 @@ def lay_out(observed: Observed, discrete: bool, phases: bool) -> Samples:
     changes = xp.where(linked[:, None], rates, 0)
     links = flow_links(ts, linked) if flow else map_links(linked)
     slack = links.error(differentiate(states, ts, linked)) if flow else 0 * changes
-    return Samples(*(a.reshape(shape) for a in (states, changes, slack)), ts, links)
+    return Samples(
+        states.reshape(shape), changes.reshape(shape), slack.reshape(shape), ts, links
+    )
 
 
 def _bridge(xs: Array, ts: Array, follows: Array) -> Array:

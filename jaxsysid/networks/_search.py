@@ -12,10 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve_triangular
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..core import namespace
-from ..equations._control import ratio
+from ..equations._control import Array, ratio
 
 Columns = Float[Array, " term"]
 Slots = Float[Array, " slot"]
@@ -121,7 +121,7 @@ class _Factor(NamedTuple):
     """
 
     terms: Int[Array, " slot"]
-    count: Int[Array, ""]
+    size: Int[Array, ""]
     products: Float[Array, "slot term+1"]
     rows: Float[Array, "slot term+1"]
     pivots: Float[Array, " term+1"]
@@ -161,11 +161,10 @@ def search(design: Design, equation: Equation, rows: Scalar, slots: int) -> Fit:
         patience = jnp.where(count < 2, (3 + 4000 // rows) >> 2 * count, -1)
         factor = _grow(problem, factor, last.chosen, patience)
         fit = _assess(problem, factor, cautious=count > 0)
-        return fit, factor, (count == 0) | (fit.chosen.sum() < factor.count), count + 1
+        return fit, factor, (count == 0) | (fit.chosen.sum() < factor.size), count + 1
 
-    first = Fit(
-        equation.start, *[problem.scales] * 3, equation.target, jnp.array(False)
-    )
+    blank = problem.scales
+    first = Fit(equation.start, blank, blank, blank, equation.target, jnp.array(False))
     start = (first, problem.blank, jnp.array(True), jnp.array(0))
     return jax.lax.while_loop(lambda carry: carry[2], one_round, start)[0]
 
@@ -192,7 +191,7 @@ def _assess(problem: _Scaled, factor: _Factor, cautious: Array) -> Fit:
     values, inverse = _solve(factor)
     residual, scores = _leave(problem, factor, values)
     colour = _colour(residual, rows)
-    white = jnp.diag(inverse) * _misfit(left, rows) / (rows - factor.count)
+    white = jnp.diag(inverse) * _misfit(left, rows) / (rows - factor.size)
     inflation = jnp.maximum(_scatter(scores @ inverse, white), colour)
     inflation = jnp.where(cautious, inflation, 1)
     prices = Prices(
@@ -200,7 +199,7 @@ def _assess(problem: _Scaled, factor: _Factor, cautious: Array) -> Fit:
     )
     kept = _prune(factor, values, inverse, inflation, prices, rows)
 
-    inside = _of_chosen(values, jnp.diag(inverse) * inflation, left, factor.count, rows)
+    inside = _of_chosen(values, jnp.diag(inverse) * inflation, left, factor.size, rows)
     outside = _of_others(factor, rows, colour)
     table = jnp.stack([*outside, 0 * problem.scales])
     table = table.at[:, terms].set(jnp.stack([*inside, kept]), mode="drop")
@@ -223,7 +222,7 @@ def _of_others(
     pivots, cross, left = factor.pivots[:-1], factor.cross[:-1], factor.pivots[-1]
     spreads, freedom = (
         jnp.where(pivots > _DEPENDENT, 1 / pivots, 0),
-        rows - factor.count - 1,
+        rows - factor.size - 1,
     )
     after = _misfit(left - cross**2 * spreads, rows)
     errors = jnp.where(
@@ -243,7 +242,7 @@ def _of_chosen(
 
 
 def _grow(problem: _Scaled, last: _Factor, wanted: Array, patience: Scalar) -> _Factor:
-    """Add the `wanted` terms, then the best, until `patience` in a row have not paid."""
+    """Add the `wanted` terms, then the best, until `patience` in a row do not pay."""
     prices, scales = problem.prices, problem.scales
     urgency = jnp.where(wanted, prices.plain + prices.usual_odds, -1)
 
@@ -260,15 +259,15 @@ def _grow(problem: _Scaled, last: _Factor, wanted: Array, patience: Scalar) -> _
             part = jax.lax.dynamic_slice_in_dim(factor.rows, block * _BLOCK, _BLOCK)
             return row - part[:, term] @ part
 
-        whole, blocks = products(term), (factor.count + _BLOCK - 1) // _BLOCK
+        whole, blocks = products(term), (factor.size + _BLOCK - 1) // _BLOCK
         row = jax.lax.fori_loop(0, blocks, project, whole) / jnp.sqrt(
             factor.pivots[term]
         )
         return _Factor(
-            factor.terms.at[factor.count].set(term),
-            factor.count + 1,
-            factor.products.at[factor.count].set(whole),
-            factor.rows.at[factor.count].set(row),
+            factor.terms.at[factor.size].set(term),
+            factor.size + 1,
+            factor.products.at[factor.size].set(whole),
+            factor.rows.at[factor.size].set(row),
             jnp.where(jnp.arange(len(row)) == term, 0, factor.pivots - row**2),
             factor.cross - row * row[-1],
         )
@@ -285,7 +284,7 @@ def _grow(problem: _Scaled, last: _Factor, wanted: Array, patience: Scalar) -> _
         term = jnp.argmax(jnp.where(free, merit, -np.inf))
         failures = jnp.where(merit[term] > 0, 0, failures + 1)
         hopeful = (failures <= patience) & (factor.pivots[-1] > RESOLUTION)
-        going = free[term] & (factor.count < problem.room) & (pending | hopeful)
+        going = free[term] & (factor.size < problem.room) & (pending | hopeful)
         # A loop of one trip or none: unlike a branch, it does not copy the factor.
         factor = jax.lax.fori_loop(0, going * 1, lambda _, old: add(old, term), factor)
         return factor, failures, going
@@ -297,7 +296,7 @@ def _grow(problem: _Scaled, last: _Factor, wanted: Array, patience: Scalar) -> _
 def _solve(factor: _Factor) -> tuple[Slots, Float[Array, "slot slot"]]:
     """The slots' least-squares values, and the inverse of their Gram matrix."""
     identity = jnp.eye(len(factor.terms))
-    filled = jnp.arange(len(identity)) < factor.count
+    filled = jnp.arange(len(identity)) < factor.size
     upper = jnp.where(filled[None], factor.rows[:, factor.terms], identity)
     root = solve_triangular(upper, identity * filled[None])
     return root @ factor.rows[:, -1], root @ root.T
@@ -316,20 +315,20 @@ def _leave(
         return residual - values[slot] * column(slot)
 
     target = ratio(problem.target, problem.size)
-    residual = jax.lax.fori_loop(0, factor.count, subtract, target)
+    residual = jax.lax.fori_loop(0, factor.size, subtract, target)
 
     def multiply(slot: Array, scores: Array) -> Array:
         parts = jnp.pad(residual * column(slot), (0, -len(residual) % _BATCHES))
         return scores.at[:, slot].set(parts.reshape(_BATCHES, -1).sum(axis=1))
 
     scores = jnp.zeros((_BATCHES, len(values)))
-    return residual, jax.lax.fori_loop(0, factor.count, multiply, scores)
+    return residual, jax.lax.fori_loop(0, factor.size, multiply, scores)
 
 
 def _is_blind(factor: _Factor, offered: Array, room: Scalar) -> Array:
-    others = offered.sum() - factor.count
-    spanned = (offered & (factor.pivots[:-1] < _SPANNED)).sum() - factor.count
-    return ((factor.count >= room - 1) & (others > 0)) | (spanned > 0.75 * others)
+    others = offered.sum() - factor.size
+    spanned = (offered & (factor.pivots[:-1] < _SPANNED)).sum() - factor.size
+    return ((factor.size >= room - 1) & (others > 0)) | (spanned > 0.75 * others)
 
 
 def _colour(residual: Array, rows: Scalar) -> Scalar:
@@ -379,6 +378,6 @@ def _prune(
             merit[slot] < 0,
         )
 
-    filled = jnp.arange(len(values)) < factor.count
+    filled = jnp.arange(len(values)) < factor.size
     start = (filled, values, inverse, factor.pivots[-1], jnp.array(True))
     return jax.lax.while_loop(lambda carry: carry[-1], step, start)[0]

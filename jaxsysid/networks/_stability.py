@@ -6,9 +6,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Bool, Float, Inexact
+from jaxtyping import ArrayLike, Bool, Float, Inexact
 
 from ..core import Flow, Map, as_inexact, is_traced, namespace
+from ..equations._control import Array
 from ..systems import simulate
 from ..systems._arguments import read_start, read_system, read_ts
 from ._coupled import Signal, read_signal
@@ -65,7 +66,8 @@ def master_stability(
         ts: Times from the start of the run to its end. The first tenth is discarded.
         coupling: g, as for `couple`.
 
-    >>> print(master_stability(lambda t, x, u: 0 * x, [2.0], 1, [0, 10]).exponents.round(6))
+    >>> found = master_stability(lambda t, x, u: 0 * x, [2.0], 1, [0, 10])
+    >>> print(found.exponents.round(6))
     [-2.]
     """
     system, alphas = read_system(system), as_inexact(alphas, "alphas")

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
 from ..core import as_count, is_traced, require_memory
-from ..equations._control import ratio
+from ..equations._control import Array, ratio
 from ._arguments import parameter, read_key, read_number, read_start, restarts
 from ._graphs import as_matrix
 
@@ -96,8 +96,8 @@ def simulate_binary_states(
         redraw: Toss every state afresh after each run of this many steps.
         updating: The probability that a node follows the rule in a step.
 
-    >>> ring = np.roll(np.eye(3), 1, axis=0)
-    >>> simulate_binary_states(ring, Voter(0), 3, key=jax.random.key(0), start=[1, 0, 0])
+    >>> ring, key = np.roll(np.eye(3), 1, axis=0), jax.random.key(0)
+    >>> simulate_binary_states(ring, Voter(0), 3, key=key, start=[1, 0, 0])
     Array([[1, 0, 0],
            [0, 1, 0],
            [0, 0, 1]], dtype=int64)

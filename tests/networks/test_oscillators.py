@@ -13,9 +13,9 @@ from jaxsysid.networks import couple, from_oscillators, score
 
 SIZE = 25
 LORENZ = {
-    "x": {"x": -10, "y": 10},
-    "y": {"x": 28, "y": -1, "x*z": -1},
-    "z": {"z": -8 / 3, "x*y": 1},
+    "x0": {"x0": -10, "x1": 10},
+    "x1": {"x0": 28, "x1": -1, "x0*x2": -1},
+    "x2": {"x2": -8 / 3, "x0*x1": 1},
 }
 
 
@@ -38,7 +38,7 @@ def lorenz(graph, oscillators):
 
 def test_a_directed_weighted_network_and_its_nodes_equations(lorenz):
     weights, xs, rates, step = lorenz
-    network = from_oscillators(xs, step, names=["x", "y", "z"])
+    network = from_oscillators(xs, step)
     assert_exact(network, weights)
     matrices = np.zeros((SIZE, SIZE, 3, 3))
     matrices[..., 0, 0] = weights
@@ -47,7 +47,7 @@ def test_a_directed_weighted_network_and_its_nodes_equations(lorenz):
         found = network.model.node(node).as_dict()
         assert found == {k: pytest.approx(v, rel=1e-4) for k, v in LORENZ.items()}
     np.testing.assert_allclose(network.model(0, xs[7]), rates[7], atol=1e-3)
-    assert "x in x' (100)" in str(network)
+    assert "x0 in x0' (100)" in str(network)
     assert network.confidence[weights != 0].min() > 0.99
     assert network.confidence[weights == 0].max() < 0.01
     i, j = np.argwhere(weights)[0]
@@ -130,6 +130,7 @@ def test_units_and_order_do_not_matter(lorenz, order, length, time):
     assert_exact(network, weights[order][:, order] / 10.0**time)
 
 
+@pytest.mark.slow
 def test_uneven_times_and_separate_records(lorenz, oscillators):
     weights, xs, _, step = oscillators("lorenz", lorenz[0] / 0.2, 2600)
     kept = np.sort(np.random.default_rng(0).choice(2600, 2200, replace=False))
@@ -138,6 +139,7 @@ def test_uneven_times_and_separate_records(lorenz, oscillators):
     assert_exact(network, weights, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_half_as_many_samples_as_unknowns(graph, oscillators):
     weights, xs, rates, _ = oscillators("lorenz", graph("scale free", 100), 1580)
     network = from_oscillators(xs[::10], derivatives=rates[::10])
