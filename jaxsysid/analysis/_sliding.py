@@ -1,5 +1,6 @@
 """Refitting equations over a sliding window, to show how their coefficients move."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,10 +20,12 @@ from ..core import (
     under_jit,
 )
 from ..equations import Model, identify, identify_map
+from ..features import Library, Polynomial, Time
 from ._arguments import position
 
 # Fewer windows than this are fitted sooner than their batch would be compiled.
 _WORTH_COMPILING = 512
+_CUBIC = Polynomial(3)
 
 
 class SlidingFit(eqx.Module):
@@ -85,6 +88,7 @@ def sliding_fit(
     *,
     window: int,
     stride: int | None = None,
+    library: Library = _CUBIC,
     discrete: bool = False,
     inputs: Any = None,
     names: Sequence[str] | None = None,
@@ -93,19 +97,27 @@ def sliding_fit(
 ) -> SlidingFit:
     """`identify` on each window of one record. The last window ends with the record.
 
+    Each coefficient may change linearly within a window, where its drift would
+    otherwise call in false terms. The result is its value at the window's middle.
+
     The windows are one `vmap`. A plain call with a few of them fits each in turn, which
     gives the same models sooner than that batch would compile.
 
     Args:
-        data, t, inputs, names, input_names: As for `identify`.
+        data, t, library, inputs, names, input_names: As for `identify`.
         window: The samples in a window.
         stride: The samples from one window to the next; by default half a window.
         discrete: Whether to fit a map, with `identify_map`. It then needs no `t`.
-        options: Further arguments of `identify`, such as `library` or `prior`.
+        options: Further arguments of `identify`, such as `prior` or `order`.
     """
     records = read_records(
         data, t, names=names, inputs=inputs, input_names=input_names, timed=not discrete
     )
+    if not isinstance(library, Library):
+        raise TypeError(f"`library` must be one of `jsi.features`, not {library!r}.")
+    leaves = jax.tree.leaves(library, is_leaf=lambda part: isinstance(part, Time))
+    if any(isinstance(part, Time) for part in leaves):
+        raise ValueError("`library` must have no terms in time: the windows follow it.")
     window, length = as_count(window, "window", 2), len(records.xs)
     stride = window // 2 if stride is None else as_count(stride, "stride", 1)
     if len(records.lengths) > 1 or window > length:
@@ -121,7 +133,15 @@ def sliding_fit(
     )
     ts = np.arange(length, dtype=float) if records.ts is None else records.ts
     rows = starts[:, None] + np.arange(window)
-    windows = ts[rows], records.xs[rows], records.inputs[rows]
+    times: Any = (ts[starts] + ts[starts + window - 1]) / 2
+    # A map's time counts its steps.
+    clocks = (
+        rows - rows.mean(axis=1, keepdims=True)
+        if discrete
+        else ts[rows] - times[:, None]
+    )
+    options = options | {"library": library * Time(1)}
+    windows = clocks, records.xs[rows], records.inputs[rows]
 
     def fit(ts: Any, xs: Any, us: Any) -> Model:
         known = {"inputs": us, "input_names": records.input_names} if us.size else {}
@@ -134,9 +154,17 @@ def sliding_fit(
         parts = _summary(models)
     else:
         last, parts = _fit_in_turn(fit, windows)
-    template = eqx.tree_at(lambda model: model.assessment, last, None)
-    times: Any = (ts[starts] + ts[starts + window - 1]) / 2
-    return SlidingFit(times, *parts, template=template)
+    time = (last.basis.variables.size,)
+    steady = [
+        index
+        for index, term in enumerate(last.basis.factors)
+        if all(factor.variables != time for factor in term)
+    ]
+    values, errors = (part[..., np.array(steady)] for part in parts[:2])
+    template = dataclasses.replace(
+        last, coefficients=values[-1], basis=last.basis.select(steady), assessment=None
+    )
+    return SlidingFit(times, values, errors, *parts[2:], template=template)
 
 
 def _summary(model: Model) -> tuple[Any, Any, Any, Any]:

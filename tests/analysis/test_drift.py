@@ -124,8 +124,10 @@ def test_sliding_fits_follow_a_coefficient_and_skip_a_gap(henon, noisy):
     assert str(fits).startswith("8 of 10 windows")
     with pytest.raises(ValueError, match="one record of at least"):
         sliding_fit(xs, window=2000, discrete=True)
-    with pytest.raises(TypeError, match="library"):
-        sliding_fit(xs, window=100, discrete=True, library=3)
+    with pytest.raises(ValueError, match="no terms in time"):
+        sliding_fit(xs, window=100, discrete=True, library=Time(1))
+    with pytest.raises(ValueError, match="angles"):
+        sliding_fit(xs, window=100, discrete=True, angles=["z"])
 
 
 @pytest.mark.slow
@@ -140,4 +142,5 @@ def test_sliding_fits_are_the_same_as_one_batch(lorenz, noisy):
     plain, batch = fit(xs), jax.jit(fit)(xs)
     truth = 28 + 0.1 * (plain.times - 2000)
     np.testing.assert_allclose(plain.series("y", "x")[0], truth, rtol=0.01)
+    assert (np.count_nonzero(plain.coefficients, axis=(1, 2)) == 7).all()
     np.testing.assert_allclose(batch.series("y", "x")[0], truth, rtol=0.01)
