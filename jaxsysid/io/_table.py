@@ -13,8 +13,9 @@ from ._dates import DATE
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _COMMENT = "#%"
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
-_VALUE = re.compile(r"[-+−]?[.,]?\d[-+\d.,:/eETZ ]*|[-+]?inf", re.IGNORECASE)
+_VALUE = re.compile(r"[-+−]?[.,]?\d[-+\d.,:/eETZ\s]*|[-+]?inf", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_SPACED = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3})")  # thousands, as in France
 TIME_NAME = re.compile(
     r"(t|ts|tt|times?|timestamp|datetime|date|year|day|seconds?)([\s_]*[(\[/].*|[\s_]+[mµun]?s)?",
     re.IGNORECASE,
@@ -126,6 +127,7 @@ def numbers(table: Table, indices: list[int], decimal: str | None) -> list[np.nd
     def convert(cell: str, line: int) -> float:
         if cell.lower() in _MISSING:
             return np.nan
+        cell = _SPACED.sub("", cell)
         if grouping not in cell or re.fullmatch(
             rf"[-+]?\d{{1,3}}([{grouping}]\d{{3}})+([{decimal}]\d*)?", cell
         ):

@@ -25,6 +25,7 @@ def read(tmp_path, text, **options):
         CLEAN.replace(",,", ",NA,").replace(",", "   "),
         CLEAN.replace(",", ", ").replace("t", "Time (s)"),
         CLEAN.replace("t,x,y", "Time (s),x (m),y [m/s]"),
+        CLEAN.replace("1e3", "1\xa0000"),
         "Run 7 of 2024,,\n\n# a note\n" + CLEAN + ",,\n\n",
         CLEAN.replace("y\n", "y\ns,m,m\n"),
         "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),

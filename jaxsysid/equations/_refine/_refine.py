@@ -20,6 +20,7 @@ from ...core import (
     read_records,
     require_memory,
 )
+from ...systems import FieldFlow
 from ...systems._arguments import read_system
 from .._assessment import Assessment
 from .._model import Model
@@ -145,6 +146,10 @@ def refine(  # pyright: ignore[reportInconsistentOverload]
     >>> print(f"{found.a:.6f} {found.b:.6f}")
     1.400000 0.300000
     """
+    if isinstance(model, FieldFlow):
+        raise TypeError(
+            "`refine` does not take a PDE. `identify_pde` already allows for the noise."
+        )
     read_system(model)
     if not (parameters is None or callable(parameters)):
         raise TypeError(
