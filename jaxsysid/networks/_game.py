@@ -194,7 +194,7 @@ def _fit(game: _Game, directed: bool) -> tuple[Pairs, Pairs, Array, Array]:
     freedom = game.known.sum() - (evidence > 0).sum() / (1 if directed else 2)
     noise = jnp.sqrt(ratio(frozen(residual**2).sum(), freedom))
     misfit = _misfits(game, frozen(residual), frozen(weights))
-    undetermined |= misfit[:, None] & (misfit[None] | (evidence > 0) | directed)
+    undetermined |= misfit[:, None] | (misfit[None] & (not directed))
     return weights, evidence, undetermined, noise
 
 

@@ -224,7 +224,7 @@ def _whitest(old: Progress, fits: Fit, linked: Array) -> tuple[Array, Equations]
 def _separation(
     samples: Samples, noise: Float[Array, "node variable"], phases: bool
 ) -> Array:
-    """How far apart the states are, or the phases but for a constant, over the noise."""
+    """How far apart states are, or phases but for a constant, over the noise."""
     xp, some = namespace(samples, noise), slice(None, None, 1 + len(samples.ts) // 2048)
     used, states = samples.links.linked[some], samples.states[some].transpose(2, 1, 0)
     weights = ratio(used, used.sum())[None, None]

@@ -257,7 +257,7 @@ def _exponential(scale: Scalar, precision: Array, pull: Array) -> tuple[Array, .
 
 
 def _site(belief: Belief, own: _Messages, damping: Scalar) -> tuple[Array, Array]:
-    """The Gaussian whose product with a player's own message has the belief's moments."""
+    """The Gaussian that, times a player's own message, has the belief's moments."""
     room = 1 - belief.variance * own.precision
     variance = belief.variance / jnp.maximum(room, 0.3)  # exact matching is unstable
     mean = belief.mean + variance * (own.precision * belief.mean - own.pull)

@@ -110,7 +110,7 @@ def lay_out(observed: Observed, discrete: bool, phases: bool) -> Samples:
     ts = records.ts
     if ts is None:
         ts = np.concatenate([np.arange(length) * 1.0 for length in records.lengths])
-    flow = rates is None and not discrete
+    ts, flow = xp.asarray(ts), rates is None and not discrete
     if phases and rates is None:
         unwound = unwrap(xp.nan_to_num(xs), ~xp.isnan(xs), tuple(range(xs.shape[1])))
         xs = xp.where(xp.isnan(xs), np.nan, unwound)
@@ -156,7 +156,7 @@ def _bridge(xs: Array, ts: Array, follows: Array) -> Array:
         & (knots[2] < knots[3])
         & (knots[3] - knots[0] <= 3 * _WIDEST_GAP)
     )
-    offsets, total = [xp.take(ts, knot) - ts[:, None] for knot in knots], 0
+    offsets, total = [ts[knot] - ts[:, None] for knot in knots], 0
     for index, (knot, own) in enumerate(zip(knots, offsets, strict=True)):
         others = offsets[:index] + offsets[index + 1 :]
         shares = (other / xp.where(other == own, 1, other - own) for other in others)
@@ -177,7 +177,7 @@ class Whitener(NamedTuple):
 
     @classmethod
     def of(cls, memory: Float[Array, ""], linked: Bool[Array, " sample"]) -> "Whitener":
-        """The exact filter for noise e[k] − memory·e[k−1], started anew at each break."""
+        """The exact filter for noise e[k] − memory·e[k−1], begun anew at breaks."""
         age = jnp.arange(len(linked)) - nearest(~linked)[0]
         fading = [1 - memory ** (2.0 * jnp.maximum(age + k, 0)) for k in (-1, 0, 1)]
         carried = ratio(memory * fading[0], fading[1]) * (age > 1)
