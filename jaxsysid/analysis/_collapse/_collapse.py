@@ -99,11 +99,6 @@ def collapse(
     or when they jump to another attractor and do not come back with the parameter.
     Period doubling, periodic windows and other reversible changes are passed over.
 
-    >>> from jaxsysid.systems import Logistic
-    >>> found = collapse(Logistic, 2.8, 4.5, 0.3, [0, 1000])
-    >>> round(float(found.value), 4), found.kind
-    (4.0, 'infinity')
-
     Args:
         family: A function from a value to a system.
         start, stop: The range, in either direction.
