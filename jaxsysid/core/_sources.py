@@ -72,6 +72,11 @@ def read_source(member: Any, argument: str) -> Source:
 
 
 def _read_frame(frame: Any, argument: str) -> Source:
+    if frame.index.nlevels > 1:
+        raise ValueError(
+            f"`{argument}` has an index of several levels. Pass its trials as a list: "
+            "`[part.droplevel(0) for _, part in frame.groupby(level=0)]`."
+        )
     for name, dtype in frame.dtypes.items():
         if dtype.kind not in "biufc":
             raise TypeError(

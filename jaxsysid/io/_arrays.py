@@ -150,8 +150,8 @@ def _from_matrix(
                 "give the time between rows with `step`"
             )
         time = 0
-    clock = None if time is None else position((), len(positions), time, "column")
-    kept = [position((), len(positions), c, "column") for c in columns or ()]
+    clock = None if time is None else position((), positions, time, "column")
+    kept = [position((), positions, c, "column") for c in columns or ()]
     kept = kept or [index for index in positions if index != clock]
     ts = None if clock is None else values[:, clock]
     return _trajectory(ts, step, values[:, np.array(kept, int)], None)

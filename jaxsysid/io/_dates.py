@@ -13,6 +13,7 @@ DATE = re.compile(
     rf"|(\d+[- ])?{_MONTH}[- ]\d[\d, ]*)([\sT].*)?",
     re.IGNORECASE,
 )
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])")
 _CLOCK = re.compile(r"\d+:\d\d:\d\d(\.\d+)?")
 
 
@@ -23,6 +24,8 @@ def seconds(cells: Sequence[str], lines: Sequence[int], layout: str | None) -> A
     """
     import pandas as pd
 
+    if layout is None and all(map(_COMPACT.fullmatch, cells)):
+        layout = "%Y%m%d"
     if layout is None and all(map(_CLOCK.fullmatch, cells)):
         moments = pd.to_timedelta(list(cells)).to_numpy()
     elif layout is None and not DATE.fullmatch(cells[0]):

@@ -89,7 +89,7 @@ def read(
             text = _sheet_as_text(file, sheet)
         else:
             text = file.read_text(encoding=encoding)
-        return _Reader(parse(text), decimal, date_format).read(
+        return _Reader(parse(text, decimal), decimal, date_format).read(
             time, step, columns, trial
         )
     except UnicodeError:
@@ -110,7 +110,7 @@ def _sheet_as_text(file: Path, sheet: Column | None) -> str:
     names = [name for name in sheets if sheet is not None or not sheets[name].empty]
     if sheet is None and len(names) > 1:
         raise ValueError(f"it has the sheets {names}. Choose one with `sheet`")
-    name = names[position(names, len(names), sheet or 0, "sheet")]
+    name = names[position(names, range(len(names)), sheet or 0, "sheet")]
     cells = sheets[name].replace(r"[\r\n\t]+", " ", regex=True)
     return cells.to_csv(sep="\t", header=False, index=False)
 
@@ -163,7 +163,7 @@ class _Reader:
         names = (
             self._names if column not in header and column in self._names else header
         )
-        return position(names, len(self.table.columns), column, "column")
+        return position(names, self.table.places, column, "column")
 
     def _matching(self, pattern: re.Pattern[str]) -> list[int]:
         return [
@@ -200,17 +200,30 @@ class _Reader:
             return self._find(time)
         named = self._matching(TIME_NAME)
         if step is not None:
-            if named and self._is_clock(named[0], rows):
-                raise ValueError("it has a column of times, so leave out `step`")
+            self._require_no_clock(named, rows)
             return None
         if len(named) == 1:
             return named[0]
-        if not self.table.header and self.table.columns[1:] and self._is_clock(0, rows):
+        first_may_be = (self.table.header or ["T"])[0] == "T" and self.table.columns[1:]
+        if not named and first_may_be and self._is_clock(0, rows):
             return 0
         raise ValueError(
             "it is not clear which column holds the times. Name it with `time`, or "
             "give the time between rows with `step`"
         )
+
+    def _require_no_clock(self, named: list[int], rows: Any) -> None:
+        """Refuse a step if the file has times, or leaves the count of rows in doubt."""
+        for index in named:
+            ts = self._dates(index)
+            ts = numbers(self.table, [index], self.decimal)[0] if ts is None else ts
+            if (np.diff(ts[rows]) > 0).all():
+                raise ValueError("it has a column of times, so leave out `step`")
+        if self.table.hollow:
+            raise ValueError(
+                f"line {self.table.hollow[0]} is empty, and with `step` it may stand "
+                "for a missing sample or for none. Write NaN in it, or delete it"
+            )
 
     def _is_clock(self, index: int, rows: Any) -> bool:
         if self._dates(index) is not None:

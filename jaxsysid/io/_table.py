@@ -16,42 +16,49 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _VALUE = re.compile(r"[-+−]?[.,]?\d[-+\d.,:/eETZ\s]*|[-+]?inf", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _SPACED = re.compile(r"(?<=\d)[\xa0\u202f](?=\d{3})")  # thousands, as in France
+_COMPLEX = re.compile(r"\(?[-+\d.e]*\dj\)?")
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|[-%°].?|(([kmµunc]?([smgVAKNJWL]|Hz|Pa|mol)|rad|deg|min|h)\^?\d?[/*]?)+"
+)
+# A capital T is as often a temperature.
 TIME_NAME = re.compile(
-    r"(t|ts|tt|times?|timestamp|datetime|date|year|day|seconds?)([\s_]*[(\[/].*|[\s_]+[mµun]?s)?",
+    r"((?-i:t)|ts|tt|times?|timestamp|datetime|date|year|day|seconds?)"
+    r"([\s_]*[(\[/].*|[\s_]+[mµun]?s)?|t\s*[(\[][mµun]?s[)\]]",
     re.IGNORECASE,
 )
+Row = tuple[int, list[str]]
 
 
 class Table(NamedTuple):
-    """The header, if there is one, the cells, and the line that each row is on."""
+    """The columns that hold anything, and their header if there is one.
+
+    Attributes:
+        lines: The line of each row.
+        places: The position of each column in the file.
+        hollow: Lines between the rows that have cells, all of them empty.
+    """
 
     header: list[str] | None
     columns: list[tuple[str, ...]]
     lines: list[int]
-    separator: str
+    places: list[int]
+    hollow: list[int]
 
 
-def parse(text: str) -> Table:
+def parse(text: str, decimal: str | None) -> Table:
     """Skip blank lines, comments and titles, and split the rest into columns."""
-    lines = [
-        (number, line)
-        for number, line in enumerate(text.splitlines(), 1)
-        if line.strip(' \t;,|"\xa0')
-    ]
-    plain = [(number, line) for number, line in lines if not _is_comment(line)]
-    separator = _choose_separator([line for _, line in plain[:60]])
-    rows = list(
-        zip(
-            (n for n, _ in plain),
-            _split([s for _, s in plain], separator),
-            strict=False,
-        )
-    )
-    first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
-    if first is None:
-        raise ValueError("no row of numbers was found")
+    lines = {
+        n: line for n, line in enumerate(text.splitlines(), 1) if line.strip(" \xa0")
+    }
+    hollow = {n for n, line in lines.items() if not line.strip(' \t;,|"\xa0')}
+    comments = {n for n in lines.keys() - hollow if _is_comment(lines[n])}
+    plain = {
+        n: line for n, line in lines.items() if n not in hollow and n not in comments
+    }
+    separator = _choose_separator(list(plain.values())[-60:], decimal)
+    rows = list(zip(plain, _split(list(plain.values()), separator), strict=False))
+    first = _first_of_body(rows)
     numbers, body = zip(*rows[first:], strict=True)
-    above = [line.lstrip(_COMMENT + " ") for n, line in lines if n < numbers[0]]
     for number, cells in rows[first:]:
         if len(cells) != len(body[0]):
             raise ValueError(
@@ -60,15 +67,63 @@ def parse(text: str) -> Table:
             )
     columns = list(zip(*body, strict=True))
     filled = [index for index, column in enumerate(columns) if any(column)]
-    header = _choose_header(_split(above, separator), filled, len(columns))
-    if header is None and first and len(rows[first - 1][1]) > 1 and separator != " ":
-        number, cells = rows[first - 1]
-        if all(cells):
-            raise ValueError(
-                f"the header on line {number} has {len(cells)} names, but rows have "
-                f"{len(columns)} cells"
-            )
-    return Table(header, [columns[index] for index in filled], list(numbers), separator)
+    remarks = [
+        lines[n].lstrip(_COMMENT + " ") for n in sorted(comments) if n < numbers[0]
+    ]
+    if first and _numbers_columns(rows[first - 1][1]):
+        header, filled = None, filled[1:]
+    else:
+        header = _choose_header(
+            [cells for _, cells in rows[:first]], filled, len(columns)
+        )
+        header = header or _choose_header(
+            _split(remarks, separator), filled, len(columns)
+        )
+        if header is None and first and separator != " ":
+            _refuse_misfit_header(rows[first - 1], len(columns))
+    hollow = sorted(n for n in hollow if numbers[0] < n < numbers[-1])
+    return Table(header, [columns[i] for i in filled], list(numbers), filled, hollow)
+
+
+def _first_of_body(rows: list[Row]) -> int:
+    """The first row, after any header, with numbers where the last rows have them."""
+    numeric = {
+        index
+        for _, cells in rows[-20:]
+        for index, cell in enumerate(cells)
+        if len(cells) == len(rows[-1][1]) and _is_value(cell)
+    }
+
+    def is_data(cells: list[str]) -> bool:
+        filled = [c for i, c in enumerate(cells) if i in numeric and not _is_missing(c)]
+        found = sum(map(_is_value, filled))
+        return 2 * found >= max(len(filled), 1) and not _numbers_columns(cells)
+
+    timed = (
+        index + 1
+        for index, (_, cells) in enumerate(rows[:60])
+        if any(map(TIME_NAME.fullmatch, cells)) and len(cells) >= len(rows[-1][1])
+        if not any(_is_value(c) and not c.isdecimal() for c in cells)
+        if any(TIME_NAME.fullmatch(cells[i]) for i in numeric if i < len(cells))
+    )
+    for index in range(next(timed, 0), len(rows)):
+        if is_data(rows[index][1]):
+            return index
+    raise ValueError("no row of numbers was found")
+
+
+def _numbers_columns(cells: list[str]) -> bool:
+    """Whether this is pandas' header over an index and unnamed columns."""
+    return len(cells) > 1 and cells == ["", *map(str, range(len(cells) - 1))]
+
+
+def _refuse_misfit_header(row: Row, width: int) -> None:
+    number, cells = row
+    if len(cells) > 1 and all(cells) and not any(map(_is_value, cells)):
+        raise ValueError(
+            f"the header on line {number} has {len(cells)} names, but rows have "
+            f"{width} cells"
+        )
 
 
 def _is_comment(line: str) -> bool:
@@ -83,20 +138,23 @@ def _split(lines: list[str], separator: str) -> list[list[str]]:
     return [[cell.strip() for cell in row] for row in rows]
 
 
-def _is_data(cells: list[str]) -> bool:
-    """Whether a row holds a number and, unless it is mostly numbers, nothing else."""
-    filled = [cell for cell in cells if cell.lower() not in _MISSING]
-    numbers = sum(
-        bool(_VALUE.fullmatch(cell) or DATE.fullmatch(cell)) for cell in filled
-    )
-    return 2 * numbers >= max(len(filled), 1) and not TIME_NAME.fullmatch(cells[0])
+def _is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
 
 
-def _choose_separator(lines: list[str]) -> str:
+def _is_value(cell: str) -> bool:
+    return any(form.fullmatch(cell) for form in (_VALUE, DATE, _COMPLEX))
+
+
+def _choose_separator(lines: list[str], decimal: str | None) -> str:
     """The first that splits most rows of numbers; a comma may be a decimal mark."""
+    bare_commas = decimal == "," and not any('"' in line for line in lines)
     for separator in _SEPARATORS:
-        rows = [cells for cells in _split(lines, separator) if _is_data(cells)]
-        if 2 * sum(len(cells) > 1 for cells in rows) > len(rows):
+        rows = [
+            cells for cells in _split(lines, separator) if any(map(_is_value, cells))
+        ]
+        splits = 2 * sum(len(cells) > 1 for cells in rows) > len(rows)
+        if splits and not (bare_commas and separator == ","):
             return separator
     return "\t"
 
@@ -104,19 +162,21 @@ def _choose_separator(lines: list[str]) -> str:
 def _choose_header(
     above: list[list[str]], filled: list[int], width: int
 ) -> list[str] | None:
-    """The full row that names a time, as units may follow it; else the last one."""
-    candidates = [
+    """The first full row that names a time; else the last that is not of units."""
+    full = [
         [cells[index] for index in filled]
         for cells in above
         if filled[-1] < len(cells) <= width and all(cells[i] for i in filled[1:])
     ]
-    timed = [names for names in candidates if any(map(TIME_NAME.fullmatch, names))]
-    return (timed or candidates or [None])[-1]
+    timed = [names for names in full if any(map(TIME_NAME.fullmatch, names))]
+    named = [names for names in full if not all(map(_UNIT.fullmatch, names))]
+    return (timed[:1] or named or full[:1] or [None])[-1]
 
 
 def is_text(table: Table, index: int) -> bool:
     """Whether a column holds notes, with no number among them."""
-    return not any(map(_VALUE.fullmatch, table.columns[index]))
+    cells = table.columns[index]
+    return not any(_VALUE.fullmatch(cell) or _COMPLEX.fullmatch(cell) for cell in cells)
 
 
 def numbers(table: Table, indices: list[int], decimal: str | None) -> list[np.ndarray]:
@@ -124,15 +184,16 @@ def numbers(table: Table, indices: list[int], decimal: str | None) -> list[np.nd
     decimal = decimal or _decimal_mark(table, indices)
     grouping = "," if decimal == "." else "."
 
-    def convert(cell: str, line: int) -> float:
-        if cell.lower() in _MISSING:
+    def convert(cell: str, line: int) -> complex:
+        if _is_missing(cell):
             return np.nan
         cell = _SPACED.sub("", cell)
         if grouping not in cell or re.fullmatch(
             rf"[-+]?\d{{1,3}}([{grouping}]\d{{3}})+([{decimal}]\d*)?", cell
         ):
             try:
-                return float(
+                kind = complex if "j" in cell else float
+                return kind(
                     cell.replace(grouping, "").replace(",", ".").replace("−", "-")
                 )
             except ValueError:
@@ -158,13 +219,15 @@ def _decimal_mark(table: Table, indices: list[int]) -> str:
     return "," if commas else "."
 
 
-def position(names: Sequence[str], count: int, wanted: str | int, noun: str) -> int:
-    """The position of one of `count` things, given by name or by position."""
+def position(
+    names: Sequence[str], places: Sequence[int], wanted: str | int, noun: str
+) -> int:
+    """The index of a thing that is given by its name, or by its place in the file."""
     if wanted in names:
         return names.index(wanted)
-    if str(wanted).isdecimal() and int(wanted) < count:
-        return int(wanted)
-    raise ValueError(f"it has no {noun} {wanted!r}, only {list(names or range(count))}")
+    if str(wanted).isdecimal() and int(wanted) in places:
+        return places.index(int(wanted))
+    raise ValueError(f"it has no {noun} {wanted!r}, only {list(names or places)}")
 
 
 def is_even_clock(ts: Float[np.ndarray, " row"]) -> bool:

@@ -47,7 +47,7 @@ def fit_quickly(records: Records, max_rank: int | None) -> Solved | None:
     """The modes of a concrete record with one step and no missing value, or None."""
     if not _is_suitable(records):
         return None
-    xs, scale = records.xs, _scale(records.xs)
+    xs, scale = records.xs, _scale(records)
     earlier, later = _pairs(records)
     signal = _find_signal(xs[earlier], xs[later], scale)
     if signal is None:
@@ -97,12 +97,13 @@ def _pairs(records: Records) -> tuple[Any, Any]:
     return earlier, earlier + 1
 
 
-def _scale(xs: Any) -> Any:
+def _scale(records: Records) -> Any:
+    xs, within = records.xs, records.trial[4:] == records.trial[:-4]
     if xs.shape[1] > FIELD:
         return np.ones(xs.shape[1])
     size, roughness = (
         np.sqrt(np.einsum("nc,nc->c", part.conj(), part).real / len(part))
-        for part in (xs, np.diff(xs, 4, axis=0) / 70**0.5)
+        for part in (xs, np.diff(xs, 4, axis=0) * (within / 70**0.5)[:, None])
     )
     return inverse_size(size, roughness)
 
@@ -126,6 +127,12 @@ def _find_signal(before: Any, after: Any, scale: Any) -> _Signal | None:
             matrix = unscaled.conj().T @ (adjoint @ after) @ unscaled
         else:
             matrix = vectors.conj().T @ (after @ adjoint) @ (weights / values)
+        weakest = (
+            weights[:, -1] * scale if tall else adjoint @ (weights / values)[:, -1]
+        )
+        leak = np.linalg.norm(after @ weakest) ** 2 - np.linalg.norm(matrix[:, -1]) ** 2
+        if count < pairs and leak < 0.01 * (1 - count / pairs):
+            return None  # even the weakest direction follows from the last snapshot
         columns = count if count < pairs - 1 else columns
         rank = int(signal_rank(matrix, values, count, pairs, columns))
     # With no floor of noise in sight, a direction that is not resolved may be signal.

@@ -138,3 +138,9 @@ def test_xarray_objects_carry_their_times_trials_and_names():
         read_records(array.rename(time="frame"))
     with pytest.raises(ValueError, match="`t` is missing"):
         read_records(array.drop_vars("time"))
+
+
+def test_stacked_trials_are_not_joined():
+    frame = pd.concat({trial: pd.DataFrame({"x": [1, 2]}) for trial in "ab"})
+    with pytest.raises(ValueError, match="trials as a list"):
+        read_records(frame, 1)

@@ -26,6 +26,10 @@ def read(tmp_path, text, **options):
         CLEAN.replace(",", ", ").replace("t", "Time (s)"),
         CLEAN.replace("t,x,y", "Time (s),x (m),y [m/s]"),
         CLEAN.replace("1e3", "1\xa0000"),
+        CLEAN.replace("t,", "T,"),
+        CLEAN.replace("y\n", "y\nseconds,m,m\n# checked, twice, today\n"),
+        "Sample rate,2\n" + CLEAN,
+        CLEAN.replace("\n", ",a,b,c,d\n"),
         "Run 7 of 2024,,\n\n# a note\n" + CLEAN + ",,\n\n",
         CLEAN.replace("y\n", "y\ns,m,m\n"),
         "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),
@@ -51,6 +55,34 @@ def test_files_with_no_header(tmp_path):
     np.testing.assert_array_equal(np.c_[run.ts, run.xs], [[0, 86], [2, 141], [4, 95]])
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "names", "xs"),
+    [
+        ("x,v\nm,m/s\n1,2\n3,4\n", {}, ("x", "v"), [[1, 2], [3, 4]]),
+        ("x,y\n# checked, twice\n1,2\n3,4\n", {}, ("x", "y"), [[1, 2], [3, 4]]),
+        ("T,x\n1,2\n3,4\n", {}, ("T", "x"), [[1, 2], [3, 4]]),
+        ("x\n1,5\n2,25\n", {"decimal": ","}, ("x",), [[1.5], [2.25]]),
+        (",0,1\n0,1,2\n1,3,4\n", {}, ("x0", "x1"), [[1, 2], [3, 4]]),
+        ("a,b,c\n,1,2\n,3,4\n", {"columns": [1]}, ("b",), [[1], [3]]),
+        ("x,y,site,by\n1,,A,B\n3,4,A,B\n", {}, ("x", "y"), [[1, np.nan], [3, 4]]),
+        ("z\n(1+2j)\n3j\n", {}, ("z",), [[1 + 2j], [3j]]),
+    ],
+)
+def test_files_with_a_step(tmp_path, text, options, names, xs):
+    run = read(tmp_path, text, step=1, **options)
+    assert run.names == names
+    np.testing.assert_array_equal(run.xs, xs)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("x,y\n1,1\n,\n3,3\n", "line 3 is empty"), ("t,x\n0,1\n1,1\n5,1\n", "leave out")],
+)
+def test_a_step_is_refused_where_it_could_be_wrong(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text, step=1)
+
+
 def test_the_decimal_mark_can_be_given(tmp_path):
     text = "t;x\n0;1,234\n1;2,500\n"
     assert read(tmp_path, text, decimal=",").xs[0, 0] == 1.234
@@ -62,6 +94,7 @@ def test_the_decimal_mark_can_be_given(tmp_path):
     [
         ("", "no row of numbers"),
         ("t;x\n0;1,234\n1;2,500\n", "decimals or thousands"),
+        ("Zeit,T\n0,1\n1,2\n2,3\n", "which column holds the times"),
         ("a,b\n1,2\n2,3\n", "which column holds the times"),
         (CLEAN + "0.7,1,1\n", "line 5 is missing, or not after"),
         (CLEAN + "2,1\n", "line 5 has 2 cells"),
@@ -81,7 +114,8 @@ def test_a_doubtful_file_names_its_cause(tmp_path, text, message):
 
 
 @pytest.mark.parametrize(
-    "layout", ["%d.%m.%Y", "%m/%d/%Y %H:%M", "%d/%m/%y", "%d %b %Y", '"%B %d, %Y"']
+    "layout",
+    ["%Y%m%d", "%d.%m.%Y", "%m/%d/%Y %H:%M", "%d/%m/%y", "%d %b %Y", '"%B %d, %Y"'],
 )
 def test_dates_that_can_be_read_in_only_one_way(tmp_path, layout):
     days = pd.date_range("2024-02-11", periods=3).strftime(layout)

@@ -110,6 +110,14 @@ def test_a_missing_last_sample_is_the_same_as_none(points):
     np.testing.assert_allclose(abs(whole.amplitudes), abs(gappy.amplitudes), rtol=1e-3)
 
 
+def test_weak_modes_of_a_short_clean_record_are_not_noise():
+    roots = np.exp(-0.01 + 1j * np.linspace(0.3, 2.8, 6))
+    for seed in range(5):
+        shapes = np.random.default_rng(seed).normal(size=(6, 100, 2)) @ [1, 1j]
+        shapes[0] *= 10
+        assert jsi.edmd((roots ** np.arange(40)[:, None] @ shapes).real, 1).rank == 12
+
+
 def test_a_faint_second_mode_is_not_left_in_the_noise():
     faint = 0.01 * np.cos(20 * TS)[:, None]
     spectrum = jsi.edmd(noisy(SPIRAL + faint, 0.05), TS)

@@ -25,7 +25,7 @@ def is_complex(variable: Array, axes: tuple[Axis, ...]) -> bool:
         return variable.dtype.kind == "c"
     if np.abs(variable.imag).max() <= PRECISION * variable.real.std():
         return False
-    if len(variable) == 1:
+    if 1 in variable.shape:  # too few values along an axis to tell noise by
         return True
     seen = survey(variable.imag, axes=axes)
     peak = max(spectrum.max() for spectrum in seen.spectra)
