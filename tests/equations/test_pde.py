@@ -461,3 +461,12 @@ def test_coupled_fields_print_by_the_product_rule():
     assert model.as_dict() == near(truth, 0.01)
     with pytest.raises(ValueError, match="no weak form"):
         model.vary("h", "h*u_x")(2.0).score({"h": y[:, 0], "u": y[:, 1]}, TS)
+
+
+@pytest.mark.slow
+def test_a_complex_force_that_is_the_same_everywhere():
+    force = np.exp(2j * TS)[:, None]
+    waves = np.arange(1, 4)[:, None, None]
+    u = np.exp(1j * waves * X - 0.1 * waves**2 * TS[:, None]).sum(axis=0) + force / 2j
+    model = fit(u, inputs={"f": force})
+    assert model.as_dict() == near({"u": {"f": 1, "u_xx": 0.1}}, 0.01)
