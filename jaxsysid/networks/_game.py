@@ -111,7 +111,7 @@ class _Game(NamedTuple):
             shift = jnp.diag(1e-13 * jnp.diag(gram) + 1e-13)
             sides = jnp.linalg.cholesky(gram + shift, upper=True)
             design, payoffs = sides[:, :-1], sides[:, -1]
-        return design, payoffs, known.sum()
+        return jnp.asarray(design), payoffs, known.sum()
 
 
 def from_game(
@@ -250,7 +250,7 @@ def _movable(game: _Game, weights: Pairs, loose: Array, directed: bool) -> Array
         return exact & loose.any() & (carry[2] > 1e-6) & (carry[3] < 2000)
 
     # Uneven, or a start could be at right angles to every other fit.
-    nodes = np.arange(1, len(loose) + 1)
+    nodes = jnp.arange(1, len(loose) + 1)
     uneven = 0.6 + 0.4 * jnp.cos(jnp.outer(nodes, nodes) * 2.0)
     away = loose * uneven * jnp.where(weights > 0, -weights, 1)
     move = jax.lax.while_loop(unsettled, step, (away, away, 1.0, 0))[0]

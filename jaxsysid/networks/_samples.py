@@ -46,7 +46,7 @@ def read_observed(
                 f"{(size, width)}."
             )
         rates = records.aligned(members, "derivatives")
-    if any(np.iscomplexobj(part) for part in (*records.parts, rates)):
+    if np.iscomplexobj(records.xs) or (rates is not None and np.iscomplexobj(rates)):
         raise TypeError(
             "`data` must be real. Give the real and imaginary parts as two variables."
         )
