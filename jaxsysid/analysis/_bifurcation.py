@@ -19,9 +19,9 @@ from ..core import (
     progress,
     require_memory,
     round_up,
+    settle,
     under_jit,
 )
-from ..equations._control import settle
 from ..systems._control import Tolerance
 from ..systems._dop853 import dense_step
 from ._arguments import (

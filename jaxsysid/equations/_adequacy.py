@@ -3,8 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import namespace
-from ._control import ratio
+from ..core import namespace, ratio
 
 # Below this share of the signal, a residual is the rounding of a solver or of a file.
 NEGLIGIBLE = 1e-4

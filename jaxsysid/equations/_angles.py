@@ -3,8 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..core import namespace
-from ._control import nearest, ratio
+from ..core import namespace, nearest, ratio
 
 TURN = 2 * np.pi
 

@@ -8,8 +8,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import Status, namespace
-from ._control import Array, settle
+from ..core import Array, Status, namespace, settle
 from ._selection import Menu, Problem, Subset, exchange, fit_subset, select
 from ._unknowns import Unknowns
 

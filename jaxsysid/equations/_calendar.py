@@ -11,10 +11,9 @@ import math
 import numpy as np
 from jaxtyping import Float
 
-from ..core import namespace
+from ..core import Array, namespace, one_by_one
 from ..features import Basis, Factor
 from ._assessment import fold
-from ._control import Array, one_by_one
 from ._fitting import Fit
 from ._selection import fit_subset
 

@@ -15,10 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..core import namespace
+from ..core import Array, iterate, materialised, namespace, ratio, settle
 from ..features import Basis
 from . import _kalman
-from ._control import Array, iterate, materialised, ratio, settle
 from ._noise import Noise, first_noise, rescore
 from ._selection import Problem, fit_subset, select
 from ._survey import Survey

@@ -6,12 +6,24 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool
 
-from ..core import Status, is_traced, namespace, progress, require_memory
+from ..core import (
+    Array,
+    Status,
+    frozen,
+    in_turn,
+    is_traced,
+    iterate,
+    namespace,
+    one_by_one,
+    progress,
+    ratio,
+    require_memory,
+    staged,
+)
 from ..features import Basis
 from ..sparse import Solution
 from ._adequacy import NEGLIGIBLE, follows_past, follows_state, spaced
 from ._assessment import Assessment, fold, weigh
-from ._control import Array, frozen, in_turn, iterate, one_by_one, ratio, staged
 from ._denoising import Estimate, begin, converge, differentiable, follow, regress
 from ._form import Form
 from ._noise import block_length, block_sums

@@ -11,6 +11,7 @@ from ..core import (
     Records,
     Status,
     as_count,
+    in_turn,
     namespace,
     read_records,
     require_memory,
@@ -19,7 +20,6 @@ from ..features import Basis, Library, Polynomial, Variables
 from ..sparse import Solution
 from ._angles import find_seams
 from ._calendar import TOO_FAR, cancels, find_origin, multiply_out
-from ._control import in_turn
 from ._fitting import Fit, count_rows, fit_default, fit_with, make_rows
 from ._form import Form
 from ._model import FlowModel, MapModel

@@ -16,7 +16,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from ._control import ratio
+from ..core import ratio
 
 # The variance of a state of which nothing is known, in units of the data's.
 _IGNORANCE = 10.0

@@ -20,13 +20,14 @@ from ..core import (
     as_count,
     is_traced,
     namespace,
+    ratio,
     read_records,
+    settle,
 )
 from ..features import Basis
 from ..systems import simulate
 from ._angles import TURN
 from ._assessment import Assessment
-from ._control import ratio, settle
 from ._fitting import count_rows, make_rows
 from ._form import Form, gather_shifted
 from ._printing import as_latex, as_latex_text, as_sympy, as_text, latex_name

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..core import namespace
-from ._control import nearest, ratio
+from ..core import namespace, nearest, ratio
 from ._kalman import Smoothed
 from ._survey import Survey
 from ._track import Track

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Inexact
 
-from ..core import namespace
-from ._control import Array, materialised, nearest
+from ..core import Array, materialised, namespace, nearest
 
 _NODES = 8
 # Nodes that crowd together amplify noise; past this gain a lower order is better.

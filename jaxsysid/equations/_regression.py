@@ -7,9 +7,17 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..core import is_traced, namespace, triangularise
+from ..core import (
+    Array,
+    each,
+    is_traced,
+    iterate,
+    namespace,
+    ratio,
+    settle,
+    triangularise,
+)
 from ..sparse import basis_pursuit
-from ._control import Array, each, iterate, ratio, settle
 from ._selection import Problem, fit_subset, select
 from ._unknowns import Unknowns
 from ._weak import Rows

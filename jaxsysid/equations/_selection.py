@@ -12,8 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from ..core import is_traced, namespace
-from ._control import Array, ratio, settle
+from ..core import Array, is_traced, namespace, ratio, settle
 
 # A unit column with a smaller squared distance from the chosen ones depends on them.
 DEPENDENT = 1e-12

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import namespace
-from ._control import Array, by_column, frozen, masked_median, nearest, ratio
+from ..core import Array, by_column, frozen, masked_median, namespace, nearest, ratio
 from ._quadrature import Links, differentiate, flow_links, map_links
 from ._track import Track
 

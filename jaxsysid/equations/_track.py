@@ -7,10 +7,9 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float, Inexact, Int
 
-from ..core import namespace
+from ..core import Array, by_column, frozen, namespace, padded_size, ratio
 from ..features import Basis
 from ._angles import find_jumps, unwrap
-from ._control import Array, by_column, frozen, padded_size, ratio
 from ._form import Form, gather_shifted
 
 # Segments start at multiples of this, so windows fall alike in any order of trials.

@@ -8,9 +8,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..core import namespace, require_memory
+from ..core import Array, namespace, require_memory
 from ..features import Basis
-from ._control import Array
 from ._form import Form
 from ._selection import Menu, Problem
 

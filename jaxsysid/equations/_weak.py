@@ -12,9 +12,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import namespace
+from ..core import (
+    Array,
+    frozen,
+    materialised,
+    namespace,
+    nearest,
+    padded_size,
+    ratio,
+    settle,
+)
 from ..features import Basis
-from ._control import Array, frozen, materialised, nearest, padded_size, ratio, settle
 from ._quadrature import Links
 from ._survey import find_pace, link
 from ._track import ALIGNMENT, Piece, Track

@@ -10,8 +10,16 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float, Int
 
-from ..core import Status, namespace, read_records, require_memory
-from ..equations._control import Array, frozen, ratio, settle
+from ..core import (
+    Array,
+    Status,
+    frozen,
+    namespace,
+    ratio,
+    read_records,
+    require_memory,
+    settle,
+)
 from ..sparse import lasso
 from ._calibration import Regressions, calibrate
 from ._graphs import off_diagonal

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Bool, Float, Int
 
-from ..equations._control import ratio
+from ..core import ratio
 from ._graphs import off_diagonal
 from ._reciprocity import Shares, any_links, even_shares, probability, reciprocate
 

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Real
 
-from ..core import Flow, Map, as_inexact, is_traced, namespace
-from ..equations._control import Array
+from ..core import Array, Flow, Map, as_inexact, is_traced, namespace
 from ..features import Basis
 from ..systems._arguments import read_system, with_array_parameters
 from ._graphs import as_matrix

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ..equations._control import frozen, ratio
+from ..core import frozen, ratio
 from ._designs import Terms, regressions
 from ._passes import MEMORIES, Progress, count_slots
 from ._samples import Samples, Whitener

@@ -11,8 +11,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..core import Status, namespace, read_records, require_memory
-from ..equations._control import Array, frozen, one_by_one, ratio, settle
+from ..core import (
+    Array,
+    Status,
+    frozen,
+    namespace,
+    one_by_one,
+    ratio,
+    read_records,
+    require_memory,
+    settle,
+)
 from ._graphs import off_diagonal
 from ._network import Network, links, require_nodes
 from ._playing import read_payoff_matrix

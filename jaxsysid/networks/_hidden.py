@@ -3,8 +3,7 @@
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..core import namespace
-from ..equations._control import ratio
+from ..core import namespace, ratio
 from ._samples import Samples
 
 Residuals = Float[Array, "node variable sample"]

@@ -8,8 +8,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import Status, default_names, is_traced, namespace, require_memory
-from ..equations._control import Array
+from ..core import Array, Status, default_names, is_traced, namespace, require_memory
 from ._reciprocity import probability
 
 _MOST_LISTED = 12

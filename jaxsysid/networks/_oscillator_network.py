@@ -8,9 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import Map, as_inexact, namespace
+from ..core import Array, Map, as_inexact, namespace
 from ..equations import FlowModel, Model
-from ..equations._control import Array
 from ._coupled import Coupled, Expansion
 from ._network import Network
 from ._stability import Stability, master_stability

@@ -8,9 +8,16 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..core import Status, is_traced, namespace, require_memory
+from ..core import (
+    Status,
+    frozen,
+    is_traced,
+    namespace,
+    one_by_one,
+    ratio,
+    require_memory,
+)
 from ..equations import FlowModel, MapModel
-from ..equations._control import frozen, one_by_one, ratio
 from ..features import Basis, Constant, Fourier, Library, Polynomial, Variables
 from ._coupled import CoupledFlow, CoupledMap, Expansion
 from ._derivatives import coefficients

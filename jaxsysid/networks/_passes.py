@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ..core import is_traced, namespace
-from ..equations._control import Array, iterate, ratio, settle
+from ..core import Array, is_traced, iterate, namespace, ratio, settle
 from ._designs import Regression, Terms, regressions
 from ._graphs import off_diagonal
 from ._prices import first_prices, rarity, reprice

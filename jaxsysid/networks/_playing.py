@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from ..core import as_count, as_inexact, is_traced, namespace, require_memory
-from ..equations._control import ratio
+from ..core import as_count, as_inexact, is_traced, namespace, ratio, require_memory
 from ._arguments import read_key, read_number, read_start, restarts
 from ._graphs import as_matrix
 

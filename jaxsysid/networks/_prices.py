@@ -11,8 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import namespace
-from ..equations._control import Array, ratio
+from ..core import Array, namespace, ratio
 from ._designs import Terms
 from ._graphs import off_diagonal
 from ._reciprocity import even_shares, reciprocate

@@ -16,7 +16,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import logit, ndtr
 from jaxtyping import Array, Bool, Float, Int
 
-from ..equations._control import materialised, ratio
+from ..core import materialised, ratio
 from ._graphs import off_diagonal
 from ._reciprocity import probability
 

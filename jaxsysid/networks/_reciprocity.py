@@ -3,8 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import namespace
-from ..equations._control import Array
+from ..core import Array, namespace
 
 Pairs = Float[Array, "node node"]
 # The probabilities that a pair has no link, a given one alone, and both.

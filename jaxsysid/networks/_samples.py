@@ -10,11 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ..core import Records, Trajectory, default_names, namespace, read_records
+from ..core import (
+    Array,
+    Records,
+    Trajectory,
+    default_names,
+    masked_median,
+    namespace,
+    nearest,
+    ratio,
+    read_records,
+)
 from ..core._checks import as_numeric
 from ..core._sources import is_pandas, split
 from ..equations._angles import unwrap
-from ..equations._control import Array, masked_median, nearest, ratio
 from ..equations._quadrature import Links, differentiate, flow_links, map_links
 
 _WIDEST_GAP = 4  # steps between the known values on either side

@@ -6,8 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..core import is_traced, namespace
-from ..equations._control import ratio
+from ..core import is_traced, namespace, ratio
 from ._graphs import as_matrix, off_diagonal
 from ._network import Network
 

@@ -14,8 +14,7 @@ import numpy as np
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Bool, Float, Int
 
-from ..core import namespace
-from ..equations._control import Array, ratio
+from ..core import Array, namespace, ratio
 
 Columns = Float[Array, " term"]
 Slots = Float[Array, " slot"]

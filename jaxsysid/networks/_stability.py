@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, Inexact
 
-from ..core import Flow, Map, as_inexact, is_traced, namespace
-from ..equations._control import Array
+from ..core import Array, Flow, Map, as_inexact, is_traced, namespace
 from ..systems import simulate
 from ..systems._arguments import read_start, read_system, read_ts
 from ._coupled import Signal, read_signal

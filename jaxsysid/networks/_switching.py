@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
-from ..core import as_count, is_traced, require_memory
-from ..equations._control import Array, ratio
+from ..core import Array, as_count, is_traced, ratio, require_memory
 from ._arguments import parameter, read_key, read_number, read_start, restarts
 from ._graphs import as_matrix
 

@@ -6,27 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.custom_batching import sequential_vmap
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array
 
+from ..core import one_by_one
 from ._problem import Problem, Terms
 
 
 def search(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a loop of data-dependent length, which derivatives do not enter.
-
-    In lockstep a batch waits for its slowest member and takes both sides of every
-    branch, so on a CPU its members run one after another. An accelerator gains more
-    from the lockstep than it loses.
-    """
-
-    @functools.wraps(loop)
-    def run(*arguments: Any) -> Any:
-        batched = sequential_vmap(loop) if jax.default_backend() == "cpu" else loop
-        return batched(*jax.lax.stop_gradient(arguments))
-
-    return run
+    """Mark a loop of data-dependent length, which derivatives do not enter."""
+    return functools.wraps(loop)(functools.partial(one_by_one, loop))
 
 
 @jax.custom_jvp

@@ -8,9 +8,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from ...core import is_traced, progress, under_jit
+from ...core import is_traced, progress, settle, under_jit
 from ...equations import FlowModel, MapModel, Model
-from ...equations._control import settle
 from .._arguments import read_number, require_no_inputs
 from .._freeze import freeze
 from ._collapse import KINDS, NO_ATTRACTOR, UNDECIDED, read_subject

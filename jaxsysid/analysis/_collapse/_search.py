@@ -12,8 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import numpy as np
 
-from ...core import namespace
-from ...equations._control import Array, iterate, settle
+from ...core import Array, iterate, namespace, settle
 from .._lanes import flatten
 from ._clouds import Extent, Fates, Gauge, coexist, first_extent, judge, screen
 from ._lifetimes import extrapolate

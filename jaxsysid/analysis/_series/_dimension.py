@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ...core import namespace, round_up
-from ...equations._control import Array, ratio, settle
+from ...core import Array, namespace, ratio, round_up, settle
 from ._embedding import QUERIES, Series, choose, read_series, scatter
 from ._scaling import BLOCKS, Scaling, conclude, slope
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ...core import namespace
-from ...equations._control import Array, each, masked_median, ratio
+from ...core import Array, each, masked_median, namespace, ratio
 from ._embedding import (
     QUERIES,
     ROUNDING,

@@ -9,16 +9,17 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ...core import (
+    Array,
     Records,
     Status,
     as_count,
     is_traced,
+    iterate,
     namespace,
     read_records,
     require_memory,
     under_jit,
 )
-from ...equations._control import Array, iterate
 from ._neighbours import nearest
 
 MOST_DIMENSIONS = 10

@@ -5,8 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from ...core import is_traced, namespace
-from ...equations._control import Array, settle
+from ...core import Array, is_traced, namespace, settle
 
 # The leaves that a query opens. In a few dimensions they hold its nearest neighbour
 # almost always, and otherwise one that is nearly as near.

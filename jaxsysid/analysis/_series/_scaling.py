@@ -4,8 +4,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ...core import Status, is_traced, namespace
-from ...equations._control import Array, ratio
+from ...core import Array, Status, is_traced, namespace, ratio
 from ._embedding import Embedding
 
 # The parts of the record whose slopes are compared, for a standard error.

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from ...core import is_traced, namespace
-from .._control import Array, frozen, iterate, one_by_one, ratio
+from ...core import Array, frozen, is_traced, iterate, namespace, one_by_one, ratio
 from .._selection import Menu, Problem, Subset, fit_subset, select
 from .._unknowns import Unknowns
 from ._design import Design

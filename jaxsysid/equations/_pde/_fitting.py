@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from ...core import Status, is_traced, namespace
+from ...core import Array, Status, frozen, is_traced, namespace, staged
 from .._assessment import Assessment, weigh
-from .._control import Array, frozen, staged
 from .._selection import Subset
 from ._axes import FEWEST_SAMPLES, Axis
 from ._basis import FieldBasis

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core import Status, as_count, is_traced, namespace, require_x64
-from .._control import Array
+from ...core import Array, Status, as_count, is_traced, namespace, require_x64
 from .._form import Form
 from ._axes import Axis
 from ._basis import FieldBasis

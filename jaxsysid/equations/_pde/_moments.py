@@ -16,8 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from ...core import is_traced, namespace
-from .._control import Array, frozen, masked_median, ratio
+from ...core import Array, frozen, is_traced, masked_median, namespace, ratio
 from ._design import Design, Probe
 from ._rows import Rows, contract
 from ._survey import PRECISION

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core import Trajectory, as_inexact, is_traced, namespace, read_records
-from .._control import Array
+from ...core import Array, Trajectory, as_inexact, is_traced, namespace, read_records
 from ._axes import FEWEST_SAMPLES, Axis
 from ._candidates import AXES, Setting
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from ...core import namespace, require_memory
-from .._control import Array, frozen, ratio
+from ...core import Array, frozen, namespace, ratio, require_memory
 from ._axes import Axis, integrators
 from ._design import Design, Monomial, Probe
 from ._survey import Survey, choose_counts, choose_lattice, truncation

@@ -5,8 +5,7 @@ import itertools
 import numpy as np
 from jaxtyping import Bool
 
-from ...core import is_traced, namespace
-from .._control import Array, frozen, staged
+from ...core import Array, frozen, is_traced, namespace, staged
 from ._axes import Axis, integrators
 from ._candidates import Setting
 from ._design import channels_of

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from ...core import is_traced, namespace
-from .._control import Array, frozen, ratio, staged
+from ...core import Array, frozen, is_traced, namespace, ratio, staged
 from .._survey import differences, noise_level
 from .._weak import bump
 from ._axes import Axis

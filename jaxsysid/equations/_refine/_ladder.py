@@ -12,8 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...core import is_traced, namespace, progress
-from .._control import one_by_one, settle, staged
+from ...core import is_traced, namespace, one_by_one, progress, settle, staged
 from ._descent import Fit, choose, descend, no_fit
 from ._elimination import Weights
 from ._methods import Method

@@ -12,8 +12,7 @@ import numpy as np
 import optimistix as optx
 from jaxtyping import Array, Bool, Float
 
-from ...core import namespace
-from .._control import ratio
+from ...core import namespace, ratio
 from ._elimination import Reduced
 from ._parameters import Family
 

@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
-from ...core import as_inexact, is_traced, namespace
+from ...core import as_inexact, is_traced, namespace, settle
 from ...features import Basis
 from ...features._custom import _Functions
 from .._assessment import Assessment
-from .._control import settle
 from .._model import Model
 
 # Larger arrays are taken for a network's weights, which share their units.

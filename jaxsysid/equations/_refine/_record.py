@@ -6,9 +6,8 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Bool, Float, Inexact, Int
 
-from ...core import namespace
+from ...core import each, masked_median, namespace, nearest, ratio
 from .._angles import TURN
-from .._control import each, masked_median, nearest, ratio
 from .._form import Form
 
 # A stretch with no measurement is not crossed if it exceeds both of these.

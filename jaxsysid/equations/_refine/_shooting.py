@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...core import is_traced, namespace
+from ...core import is_traced, namespace, settle
 from ...systems._problem import interpolate
-from .._control import settle
 from ._parameters import Family
 from ._record import Links, Record, find_links, spread_of, time_scale, wrapped
 

@@ -5,8 +5,7 @@ import functools
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ...core import namespace
-from .._control import ratio
+from ...core import namespace, ratio
 from ._descent import LEAST_NOISE, Fit
 from ._elimination import Reduced, Weights
 from ._methods import LEAST_DAMPING, normal_matrix

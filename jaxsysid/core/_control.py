@@ -13,7 +13,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Int
 
-from ..core import is_traced, namespace, round_up, under_jit
+from ._tracing import is_traced, namespace, round_up, under_jit
 
 # An array here is NumPy's or JAX's by the way it is called, which no static type says.
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ def iterate(
 def one_by_one(function: Callable[..., Tree], *arguments: Any) -> Tree:
     """`function(*arguments)` with no derivative. On a CPU, `vmap` of it is a loop.
 
-    A batch of searches would otherwise wait for its slowest member at every level.
+    In lockstep a batch waits for its slowest member and takes both sides of every
+    branch. An accelerator gains more from the lockstep than it loses.
     """
     if is_traced(arguments) and jax.default_backend() == "cpu":
         function = jax.custom_batching.sequential_vmap(function)
