@@ -65,7 +65,7 @@ def test_stlsq_derivatives():
 
 
 def test_an_accelerators_lockstep_batch_under_grad(monkeypatch):
-    monkeypatch.setattr(_transforms, "sequential_vmap", lambda loop: loop)
+    monkeypatch.setattr(jax.custom_batching, "sequential_vmap", lambda loop: loop)
     ys, alpha = np.array([[3, 0.1, -2], [0, 0, 0], [1, 5, 0.7]]), 0.2
 
     def size(alpha):
