@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsysid.sparse import _transforms, basis_pursuit, lasso, lasso_cv, stlsq
+from jaxsysid.sparse import basis_pursuit, lasso, lasso_cv, stlsq
 
 RNG = np.random.default_rng(0)
 G = RNG.normal(size=(6, 10))
