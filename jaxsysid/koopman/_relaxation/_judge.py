@@ -147,7 +147,7 @@ def _has_gap(contest: _Contest) -> Bool[ndarray, " stretch"]:
         & (rate > 7 * error)
         & watched
         & ~other
-        & ~_may_bury_a_power(contest)
+        & (not _may_bury_a_power(contest))
         & (contest.lead(POWER, law) < 4)
         & contest.is_tail
     )
