@@ -61,6 +61,13 @@ def staged(*static: str) -> Callable[[Function], Function]:
     return decorate
 
 
+def either(flag: Any, yes: Tree, no: Tree) -> Tree:
+    """One of two pytrees of one structure."""
+    if not is_traced(flag):
+        return yes if flag else no
+    return jax.tree.map(lambda a, b: jax.numpy.where(flag, a, b), yes, no)
+
+
 def each(function: Callable[[Any], Tree], arguments: Any) -> Tree:
     """`function` of each slice along the first axis, stacked."""
     if is_traced(arguments):

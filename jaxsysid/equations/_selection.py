@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
 
-from ..core import Array, is_traced, namespace, ratio, settle
+from ..core import Array, either, is_traced, namespace, ratio, settle
 
 # A unit column with a smaller squared distance from the chosen ones depends on them.
 DEPENDENT = 1e-12
@@ -136,7 +136,7 @@ def _select(
                 problem, menu.prices, wanted, best.chosen & (index > 0), moves
             )
             better = (index == 0) | (found.cost < best.cost - 1e-3)
-            return jax.tree.map(lambda a, b: jnp.where(better, a, b), found, best)
+            return either(better, found, best)
 
         return jax.lax.cond(
             (index == 0) | (wanted != best.chosen).any(), descend, lambda: best

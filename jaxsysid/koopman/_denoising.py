@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from ..core import Records, is_traced, namespace
+from ..core import Records, frozen, is_traced, namespace, settle
 from ._chart import Chart
 from ._decomposition import Decomposition
 from ._estimate import Estimate, Verdict, estimate
@@ -48,8 +48,7 @@ def denoise(
         most = xp.minimum(most, channels * (delays + 1))
     width = min(len(subspace.lifted), padded_count(channels, bound))
     lifted = namespace(subspace.lifted).asarray(subspace.lifted)[:width]
-    fixed = jax.lax.stop_gradient(lifted) if is_traced(lifted) else lifted
-    values = namespace(fixed).linalg.norm(fixed, axis=1)
+    values = namespace(lifted).linalg.norm(frozen(lifted), axis=1)
     floor = clean_floor(values, base.cut, pairs.paired.sum())
     coordinates = subspace.chart.leading(width)
     series = arrange(records, coordinates, pairs.present, pairs.step, floor, channels)
@@ -57,8 +56,7 @@ def denoise(
 
     def run(series: Series, in_units: Array) -> Estimate:
         grid, first = _first_estimates(series, _strides(widest), most, length, bound)
-        xp = namespace(first)
-        rates, active, shapes, closed = map(xp.asarray, first)
+        rates, active, shapes, closed = settle(first)
         size = min(padded_count(active.sum(axis=1).max(), bound), max_rank or bound)
         best = prune(series, rates[:, :size], active[:, :size])
         driven = Realisation(

@@ -1,6 +1,5 @@
 """From first exponents to modes with shapes, amplitudes, errors and residuals."""
 
-import functools
 from typing import NamedTuple
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, ArrayLike, Bool, Complex, Float, Inexact, Int
 
-from ..core import safe_norm, triangularise
+from ..core import either, safe_norm, triangularise
 from ._expansion import Modes
 from ._observer import Filter, Observer, shortest_filter
 from ._pencil import Pencil, form_pencil, residual_norms, slowest_first
@@ -83,8 +82,8 @@ def estimate(
         free |= fitted.any() & (_explained(series, best) > 0.8) & ~memoryless
         driven = first.closed & ~memoryless & (not series.inputs.shape[2])
         verdict = verdict._replace(free=free, better=free | driven)
-        observer, active, widest = jax.tree.map(
-            functools.partial(jnp.where, free),
+        observer, active, widest = either(
+            free,
             (observer, active, widest),
             (_driven_modes(first, series, innovation, in_units), first.active, 1),
         )

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
 
-from ..core import triangularise
+from ..core import either, triangularise
 from ._evolution import accumulate, evolve
 from ._series import Series
 
@@ -183,9 +183,7 @@ def descend(
     def step(state: _Descent) -> _Descent:
         new = fit(series, state.trial, active)
         better = new.cost <= state.best.cost + tolerance
-        rates, best = jax.tree.map(
-            lambda a, b: jnp.where(better, a, b), (state.trial, new), state[:2]
-        )
+        rates, best = either(better, (state.trial, new), (state.rates, state.best))
         damping = jnp.where(
             better, state.damping / 10, jnp.maximum(state.damping * 10, 1e-6)
         )

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Complex, Float, Inexact
 
+from ..core import either
 from ._projection import Optimum, conjugates, descend
 from ._series import Series
 
@@ -114,7 +115,7 @@ def prune(
             1e-9,  # gradients assume the exact optimum
         )
         better = new.cost < best.cost + price * (best.active.sum() - new.active.sum())
-        best = jax.tree.map(lambda a, b: jnp.where(better, a, b), new, best)
+        best = either(better, new, best)
         in_doubt = best.evidence.min() < _BEYOND_DOUBT * price
         return best, turn + 1, (turn + 1 < len(rates)) | ((fresh | better) & in_doubt)
 

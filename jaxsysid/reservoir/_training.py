@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..core import triangularise
+from ..core import either, triangularise
 from ._lessons import FOLDS, Exam, Lessons
 from ._network import Network, Settings, build, confine, draw, features
 
@@ -179,7 +179,7 @@ def train(
     def attempt(leader: tuple, trial: tuple) -> tuple[tuple, Candidate]:
         (settings, error, least), (index, multiple, key) = leader, trial
         weights_key, noise_key = jax.random.split(key)
-        settings = _choose(index < FINALISTS, _pick(finalists, index), settings)
+        settings = either(index < FINALISTS, _pick(finalists, index), settings)
         noise = error * multiple
         jitter = noise * jax.random.normal(noise_key, lessons.targets.shape, float)
         heard = lessons._replace(
@@ -187,7 +187,7 @@ def train(
         )
         new = _attempt(draw(weights_key, signals, size), settings, heard, exam)
         leads = (index < FINALISTS) & (new.score < least)
-        leader = _choose(leads, (settings, new.errors[0], new.score), leader)
+        leader = either(leads, (settings, new.errors[0], new.score), leader)
         return leader, new._replace(noise=noise)
 
     trials = np.arange(CANDIDATES), multiples, jax.random.split(key, CANDIDATES)
@@ -197,7 +197,3 @@ def train(
 
 def _pick(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
-
-
-def _choose(condition: Array, first: Any, second: Any) -> Any:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)

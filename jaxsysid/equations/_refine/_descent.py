@@ -1,18 +1,16 @@
 """The fit at one horizon: minimise Σ (weight × error)² + Σ (weight × defect)²."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...core import is_traced
+from ...core import either
 from ._elimination import Reduced, Weights, complete, eliminate
 from ._methods import Method, Step
 from ._shooting import Point, Problem, run_freely, shoot
-
-Tree = TypeVar("Tree")
 
 # In units of the states' spreads: the solver's own errors, and a fit as good as exact.
 LEAST_NOISE, _NEGLIGIBLE = 1e-8, 1e-4
@@ -61,9 +59,9 @@ def descend(
         trial = jax.tree.map(
             jnp.add, search.point, complete(search.reduced, *search.step)
         )
-        trial = choose(best.steps == 0, start, trial)
+        trial = either(best.steps == 0, start, trial)
         if problem.record.driven:
-            trial = choose(problem.rigid, run_freely(problem, trial), trial)
+            trial = either(problem.rigid, run_freely(problem, trial), trial)
         shots, errors = shoot(problem, trial), problem.errors(trial.states)
         squares = jnp.stack([weights.errors * errors, weights.defects * shots.defects])
         squares = (squares**2).sum(axis=1)
@@ -76,7 +74,7 @@ def descend(
         reduced = jax.lax.cond(
             accept, lambda: eliminate(shots, errors, weights), lambda: search.reduced
         )
-        point = choose(accept, trial, search.point)
+        point = either(accept, trial, search.point)
         share = jnp.minimum(search.step.share * jnp.where(accept, 2, 0.5), 1)
         changes, promise, state = method.propose(
             state, reduced, family, point.changes, share
@@ -88,7 +86,7 @@ def descend(
             log_volume=reduced.log_volume,
             growth=shots.growth,
         )
-        best = choose(accept & (cost < cost_so_far), found, best)
+        best = either(accept & (cost < cost_so_far), found, best)
         least = best.squares.sum()
         # In units of χ², so that the parameters settle to a small part of their errors.
         small = best.variance * jnp.maximum(1e-3, 1e-6 * freedom)
@@ -124,13 +122,6 @@ def no_fit(point: Point) -> Fit:
     """A fit that any other beats."""
     worst, squares = np.array(np.inf), np.full((2, point.states.shape[1]), np.inf)
     return Fit(point, squares, worst, worst, worst, np.array(False), np.array(0))  # pyright: ignore[reportArgumentType]
-
-
-def choose(flag: Any, yes: Tree, no: Tree) -> Tree:
-    """One of two pytrees of one structure."""
-    if not is_traced(flag):
-        return yes if flag else no
-    return jax.tree.map(lambda a, b: jnp.where(flag, a, b), yes, no)
 
 
 def _nothing_reduced(point: Point) -> Reduced:

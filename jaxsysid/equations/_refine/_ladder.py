@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ...core import is_traced, namespace, one_by_one, progress, settle, staged
-from ._descent import Fit, choose, descend, no_fit
+from ...core import either, is_traced, namespace, one_by_one, progress, settle, staged
+from ._descent import Fit, descend, no_fit
 from ._elimination import Weights
 from ._methods import Method
 from ._parameters import Family
@@ -145,7 +145,7 @@ def _step(
     problem: Problem, method: Method, options: Options, ladder: _Ladder
 ) -> _Ladder:
     xp, kept = namespace(problem, ladder), ladder.kept
-    rung = choose(ladder.over, kept, ladder.coming)
+    rung = either(ladder.over, kept, ladder.coming)
     start = rung.fit.point._replace(
         changes=xp.where(ladder.over, 0, rung.fit.point.changes)
     )
@@ -167,7 +167,7 @@ def _step(
     checked = ladder._replace(
         checked=ladder.over, worse=(loss > _DECISIVE) & xp.isfinite(fit.variance)
     )
-    return choose(ladder.over, checked, _advance(problem, options, ladder, rung))
+    return either(ladder.over, checked, _advance(problem, options, ladder, rung))
 
 
 def _advance(
@@ -175,7 +175,7 @@ def _advance(
 ) -> _Ladder:
     """Keep the likeliest rung, unless the last one has followed the data throughout."""
     xp, fit, record = namespace(problem, rung), rung.fit, problem.record
-    kept = choose(rung.deviance < ladder.kept.deviance, rung, ladder.kept)
+    kept = either(rung.deviance < ladder.kept.deviance, rung, ladder.kept)
     following = xp.isfinite(rung.deviance) & (
         ~xp.isnan(options.horizon) | _follows(problem, rung, kept)
     )
@@ -192,7 +192,7 @@ def _advance(
     )
     return ladder._replace(
         coming=rung._replace(weights=weights, horizon=horizon),
-        kept=choose(arrived & following, rung._replace(closed=closed), kept),
+        kept=either(arrived & following, rung._replace(closed=closed), kept),
         steps=ladder.steps + fit.steps,
         over=arrived | ~following,
     )
